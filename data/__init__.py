@@ -1,0 +1,1 @@
+"""Reading data as its owners have it, and making synthetic data for the demos."""

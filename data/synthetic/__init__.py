@@ -1,0 +1,1 @@
+"""Synthetic data for the built-in demos. None of it is real."""

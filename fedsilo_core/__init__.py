@@ -1,0 +1,1 @@
+"""The ground floor: errors, settings, seeds, files, the wire format and hardware."""

@@ -1,0 +1,56 @@
+"""The optimiser and its schedule: the part of `[training]` that all tasks share."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+
+from fedsilo_core.hardware import Precision
+from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share
+
+
+class TrainingSettings(Settings):
+    optimizer: Literal["sgd", "adamw", "radam"] = "adamw"
+    learning_rate: Positive = 1e-3
+    momentum: Share = 0.9
+    weight_decay: NonNegative = 1e-4
+    warm_up: Share = 0.05
+    """The share of the schedule over which the rate rises."""
+    decay: Literal["none", "cosine", "inverse-sqrt"] = "cosine"
+    clip_norm: NonNegative = 10.0
+    """The limit of the gradient's global norm; 0 for none."""
+    clip_value: NonNegative = 0.0
+    """The limit of each gradient element; 0 for none."""
+    micro_batch: Count | None = None
+    """Images a forward pass; gradients accumulate up to `batch-size`."""
+    precision: Precision = "auto"
+    schedule_steps: Count | None = None
+    """The length that schedules scale with. A run's first start sets it to all its steps."""
+
+    def steps(self, share: float) -> int:
+        """A share of the schedule, in steps."""
+        return round(share * (self.schedule_steps or 1))
+
+    def rate_factor(self, step: int) -> float:
+        """The multiple of the learning rate at a step, counted from 0 across all rounds."""
+        warm_up = max(self.steps(self.warm_up), 1)
+        if step < warm_up:
+            return (step + 1) / warm_up
+        if self.decay == "inverse-sqrt":
+            return math.sqrt(warm_up / (step + 1))
+        if self.decay == "cosine":
+            done = min((step - warm_up) / max(self.steps(1) - warm_up, 1), 1)
+            # The floor lets a run that is extended past its schedule go on learning.
+            return 0.05 + 0.95 * (1 + math.cos(math.pi * done)) / 2
+        return 1.0
+
+    def make_optimizer(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
+        """A group may set its own `lr` and `weight_decay`."""
+        shared: dict[str, Any] = {"lr": self.learning_rate, "weight_decay": self.weight_decay}
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(groups, momentum=self.momentum, foreach=True, **shared)
+        shared |= {"betas": (self.momentum, 0.98), "eps": 1e-9}
+        if self.optimizer == "radam":
+            return torch.optim.RAdam(groups, foreach=True, **shared)
+        return torch.optim.AdamW(groups, fused=True, **shared)
