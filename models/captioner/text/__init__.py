@@ -1,0 +1,1 @@
+"""Report text: the shared tokenizer, the rule-based labeller and the scores."""
