@@ -5,6 +5,7 @@ Only frontal views are used, and a row that gives no view is taken as frontal.
 """
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from fedsilo_core.seeds import derive_seed
 _TEXT_COLUMNS = ("report", "findings", "impression")
 _OPTIONAL_COLUMNS = ("patient", "study", "view", "normal")
 _FRONTAL = re.compile(r"\b(frontal|front|pa|ap|postero ?anterior|antero ?posterior)\b")
+_OTHER_VIEW = re.compile(r"\b(lateral|lat|side|[lr]?l|oblique|[lr][ap]o|decubitus|axial|coronal)\b")
 _TRUTHS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "normal"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n", "abnormal"), False),
@@ -109,14 +111,20 @@ def _read_rows(source: Source) -> list[Row]:
 
 
 def _reason_to_drop(row: Row) -> str | None:
-    view = re.sub(r"[\W_]+", " ", row.cells["view"].lower().replace(".", ""))
     if not row.cells["image"]:
         return "dropped_no_image"
     if not _text(row):
         return "dropped_no_text"
-    if view and not _FRONTAL.search(view):
+    view = re.sub(r"[\W_]+", " ", _folded(row.cells["view"]).replace(".", ""))
+    if not view or _FRONTAL.search(view):
+        return None
+    if _OTHER_VIEW.search(view):
         return "dropped_not_frontal"
-    return None
+    raise UserError(f"'view' is {row.cells['view']!r}; write frontal, PA, AP, lateral or oblique")
+
+
+def _folded(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).lower()
 
 
 def _text(row: Row) -> str:
@@ -130,7 +138,7 @@ def _text(row: Row) -> str:
 def _sample(row: Row, folder: Path) -> ReportSample:
     cells = row.cells
     image = cells["image"].replace("\\", "/")
-    if (normal := cells["normal"].lower()) not in _TRUTHS:
+    if (normal := _folded(cells["normal"])) not in _TRUTHS:
         raise UserError(f"'normal' is {cells['normal']!r}; write yes or no, or leave it empty")
     group = cells["patient"] or cells["study"] or image
     return ReportSample(folder / image, group, _text(row), _TRUTHS[normal], cells["study"])

@@ -64,7 +64,7 @@ def draw_phantom(
     for finding in sorted(findings, key=lambda finding: list(_LESIONS).index(finding.name)):
         mask, brightness = _LESIONS[finding.name](chest, finding)
         picture += mask * (brightness - picture)
-        rows, columns = np.nonzero(mask > 0.25)
+        rows, columns = np.nonzero(mask > 0.2)
         x1, y1, x2, y2 = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
         boxes[finding] = (int(x1), int(y1), int(x2), int(y2))
     return Phantom(_expose(picture, scanner, generator("exposure", patient, visit)), boxes)

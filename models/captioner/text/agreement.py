@@ -23,8 +23,8 @@ class Agreement:
     """
 
     def __init__(self, said: np.ndarray, true: np.ndarray) -> None:
-        counted = true.any(axis=0)
-        self._names = [name for name, counts in zip(FINDINGS, counted, strict=True) if counts]
+        counted = np.flatnonzero(true.sum(axis=0))
+        self._names = [FINDINGS[column] for column in counted]
         self._said, self._true = said[:, counted], true[:, counted]
         self._hits = (self._said * self._true).sum(axis=0)
         self._worth = 2 / (self._said.sum(axis=0) + self._true.sum(axis=0))
@@ -54,7 +54,7 @@ class Agreement:
         return self._standard_score(self._said) > min(STANDARD_ERRORS, perfect / 2)
 
     def _standard_score(self, said: np.ndarray) -> float:
-        """Σᵢ aᵢᵢ for a doubly centred a has mean 0 and variance Σ a² / (n − 1) over permutations."""
+        """Over permutations, a doubly centred a has a trace of mean 0, variance Σa² / (n − 1)."""
         worth = 2 / (said.sum(axis=0) + self._true.sum(axis=0))
         rows, columns = worth * (said - said.mean(axis=0)), self._true - self._true.mean(axis=0)
         squares = ((rows.T @ rows) * (columns.T @ columns)).sum()  # a = rows · columnsᵀ

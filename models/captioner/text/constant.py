@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 _ORDERS = (1, 2, 3, 4)
-# An n-gram and which of its occurrences in a report this is, so that set overlap clips as BLEU does.
+# An n-gram and the number of its occurrence in a report, so that overlap is clipped as in BLEU.
 _Gram = tuple[tuple[str, ...], int]
 
 

@@ -22,6 +22,9 @@ _MENTIONS = {name: _compile(pattern) for name, pattern in phrases.FINDINGS.items
 _ANY_MENTION = _compile("|".join(phrases.FINDINGS.values()))
 _OTHER_ABNORMALITY = _compile(phrases.OTHER_ABNORMALITY)
 _NORMAL = _compile(phrases.NORMAL)
+_NORMAL_HEART = _compile(phrases.NORMAL_HEART)
+_CLEAR_LUNGS = _compile(phrases.CLEAR_LUNGS)
+_ANOTHER_STATEMENT = re.compile(phrases.ANOTHER_STATEMENT)
 _NOT_A_DENIAL = _compile(phrases.NOT_A_DENIAL)
 _DENIES_NEXT = _compile(phrases.DENIES_NEXT)
 _DENIES_PREVIOUS = _compile(phrases.DENIES_PREVIOUS)
@@ -42,9 +45,12 @@ def label(report: str) -> frozenset[str]:
 def is_normal(report: str) -> bool:
     """The report says so outright, and states no finding nor any lesser abnormality."""
     clauses = list(_clauses(report))
-    return any(_affirms(clause, _NORMAL) for clause in clauses) and not any(
-        _affirms(clause, _ANY_MENTION) or _affirms(clause, _OTHER_ABNORMALITY) for clause in clauses
-    )
+
+    def states(phrase: re.Pattern[str]) -> bool:
+        return any(_affirms(clause, phrase) for clause in clauses)
+
+    says_so = states(_NORMAL) or (states(_NORMAL_HEART) and states(_CLEAR_LUNGS))
+    return says_so and not states(_ANY_MENTION) and not states(_OTHER_ABNORMALITY)
 
 
 def count_mentions(report: str) -> Counter[str]:
@@ -76,5 +82,4 @@ def _denied(clause: str, found: re.Match[str]) -> bool:
     if later is None:
         return False
     # "A, B and C are absent" denies all three, but "A is present and B is absent" only B.
-    between = clause[found.end() : later.start()]
-    return not re.search(phrases.ANOTHER_STATEMENT, between)
+    return not _ANOTHER_STATEMENT.search(clause, found.end(), later.start())

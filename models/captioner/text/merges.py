@@ -1,4 +1,4 @@
-"""Learning byte-pair merges (Sennrich et al. 2016); `tokenizers` applies them but has no trainer."""
+"""Learning byte-pair merges (Sennrich et al. 2016), which `tokenizers` only applies."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 Pair = tuple[str, str]
 
-# `tokenizer.json` spells a byte as itself where that is visible, and as a letter from U+0100 if not.
+# `tokenizer.json` spells a byte as itself if that is visible, or else as a letter from U+0100.
 _HIDDEN = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
 ALPHABET = tuple(chr(256 + _HIDDEN.index(b)) if b in _HIDDEN else chr(b) for b in range(256))
 

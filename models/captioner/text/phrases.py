@@ -17,7 +17,9 @@ FINDINGS = {
     "cardiomegaly": _any(
         r"cardiomegaly",
         r"cardiac enlargement",
-        rf"{_HEART}{_gap(5)}(?:enlarged|enlargement|large)",
+        rf"{_HEART}{_gap(5)}(?:enlarged|enlargement|(?:is|remains) (?:\w+ly )?large)",
+        rf"{_HEART}{_gap(8)}normal (?:or|to) (?:\w+ )?enlarged",
+        rf"increased? (?:in )?{_HEART}",
         rf"(?:enlarged|enlargement of|large){_gap(1)}{_HEART}",
         rf"borderline {_HEART}",
         rf"{_HEART}{_gap(2)}borderline",
@@ -51,6 +53,7 @@ OTHER_ABNORMALITY = _any(
     r"elevat\w+|eventration|hernia|blunt\w+|thicken\w+|congest\w+|crowding|widen\w+",
     r"enlarge\w+|prominen\w+|densit\w+|lucen\w+|lesions?|\w*adenopathy|nodular\w*",
     r"clips?|sternotomy|\w*surgical|surgery|\w+ectomy|postoperative|hardware|prosthe\w+|cabg",
+    r"foreign bod\w+|implant\w*|devices?|leads|stimulator|fusion|hyperostosis|spurring",
     r"abnormal|abnormalit\w+|disease|infection|tuberculosis|cancer|tumou?r|metasta\w+",
 )
 
@@ -63,6 +66,11 @@ NORMAL = _any(
     r"(?:abnormalit\w+|disease|process\w*|findings?|pathology)",
     r"no (?:abnormalit\w+|findings|evidence of disease)",
 )
+# Together, these two also call a study normal.
+NORMAL_HEART = _any(
+    rf"{_HEART}{_gap(8)}(?:normal|unremarkable)", rf"(?:normal|unremarkable){_gap(1)}{_HEART}"
+)
+CLEAR_LUNGS = _any(rf"(?<!left )(?<!right )lungs?{_gap(4)}clear", r"clear lungs")
 
 NOT_A_DENIAL = _any(
     r"(?:no|without|not) (?:\w+ ){0,2}?(?:changed?|increased?|decreased?|improve\w+|worsen\w+)",
@@ -83,5 +91,7 @@ DENIES_PREVIOUS = _any(
 ANOTHER_STATEMENT = r"\b(?:is|are|persists?|remains?)\b.*(?:,|\band\b)|\b(?:with|which)\b"
 NEW_CLAUSE = _any(
     r"but|however|although|though|except|whereas|(?:apart|aside) from|other than",
-    r"(?:(?<=, )|(?<=and ))(?=there (?:is|are))",
+    r"(?:(?<=, )|(?<=and ))(?=there (?:is|are)|the (?:heart|lungs?) )",
+    # "No A, small B" states B, but "No A, large B or C" is a list.
+    r"(?<=, )(?=(?:small|mild|moderate|large|minimal|stable|persistent|new) (?!.*\bn?or\b))",
 )

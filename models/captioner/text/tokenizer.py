@@ -19,7 +19,8 @@ from models.captioner.text.merges import ALPHABET, learn_merges, spell
 from models.captioner.text.sentences import END_MARKS, split_sentences
 from models.captioner.text.words import WORDS
 
-_SPECIAL = {name: f"<|report:{name}|>" for name in ("pad", "start", "stop", *END_MARKS)}
+_SPECIAL = {name: f"<|report:{name}|>" for name in ("pad", "start", "stop")}
+_SPECIAL |= {mark: f"<|report:end-{ord(mark):04x}|>" for mark in END_MARKS}
 MIN_SIZE = len(ALPHABET) + len(_SPECIAL)
 # Letters of any script, underscores, or one ASCII digit or sign; each with the space before it.
 _PIECE = r" ?[^ -@\[-`{-~]+| ?_+| ?[!-~]"
@@ -99,8 +100,9 @@ class ReportTokenizer:
 
 def _sentences(text: str) -> Iterable[tuple[str, str]]:
     """Each one's text as the BPE model sees it, and its closing mark."""
-    shouted = text.isupper() and text.isascii()  # as old report systems print them
-    for sentence in split_sentences(text.lower() if shouted else text):
+    if text.isupper() and text.isascii():  # as old report systems print; acronyms stay
+        text = re.sub(r"[A-Z]+", lambda m: m[0] if m[0] in WORDS else m[0].lower(), text)
+    for sentence in split_sentences(text):
         body, mark = (sentence[:-1], sentence[-1]) if sentence[-1] in END_MARKS else (sentence, "")
         yield " " + _FIRST_WORD.sub(_uncapitalised, body.strip()), mark
 
