@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import model_validator
 
 from fedsilo_core.errors import UserError
+from fedsilo_core.logs import log
 from fedsilo_core.settings import Settings, UserPath
 
 MAX_SKIPPED_SHARE = 0.1
@@ -61,6 +62,16 @@ class Dataset(Generic[SampleT]):
         """Record a sample that cannot be used."""
         self.problems.append(problem)
         self.skipped += 1
+
+    def report(self) -> None:
+        """Log every problem, and warn of the first."""
+        for problem in self.problems:
+            log.debug("%s", problem)
+        if self.problems:
+            more = f" (and {len(self.problems) - 1} more problems)" * (len(self.problems) > 1)
+            log.warning("%s%s", self.problems[0], more)
+        for note in self.notes:
+            log.warning("%s", note)
 
     def require_usable(self, path: Path) -> None:
         """Refuse data that is empty, or so damaged that skipping would hide a mistake."""

@@ -1,0 +1,37 @@
+"""Federated detection and chest X-ray reporting on Flower.
+
+Names load on first use, so that importing this package and `fedsilo --help` stay quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fedsilo.clash import refuse_shadowed_packages
+
+refuse_shadowed_packages()
+
+if TYPE_CHECKING:
+    from fedsilo.inference import Model as Model
+    from fedsilo.inference import evaluate as evaluate
+    from fedsilo.inference import load_model as load_model
+    from fedsilo.inference import predict as predict
+    from fedsilo.running import Run as Run
+    from fedsilo.running import run as run
+    from fedsilo_core.errors import RunFailed as RunFailed
+    from fedsilo_core.errors import UserError as UserError
+    from strategies.base import Strategy as Strategy
+
+_HOMES = {
+    "fedsilo.inference": ("Model", "evaluate", "load_model", "predict"),
+    "fedsilo.running": ("Run", "run"),
+    "fedsilo_core.errors": ("RunFailed", "UserError"),
+    "strategies.base": ("Strategy",),
+}
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home), name)
+    raise AttributeError(f"module 'fedsilo' has no attribute '{name}'")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -17,12 +17,18 @@ from pydantic_core import ErrorDetails
 from fedsilo_core.errors import UserError, unknown_name
 
 
-def _anchor(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = info.context or Path.cwd()
-    return (folder / path.expanduser()).resolve()
+class Typed(str):
+    """A value from the command line. As a path, it is relative to the working directory."""
 
 
-UserPath = Annotated[Path, AfterValidator(_anchor)]
+def _anchor(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not value:
+        raise ValueError(f"input should be a path, not {value!r}")
+    folder = Path() if isinstance(value, Typed) else info.context or Path()
+    return (folder / Path(str(value).replace("\\", "/")).expanduser()).resolve()
+
+
+UserPath = Annotated[Path, BeforeValidator(_anchor)]
 """A path as a user writes it: relative to the file that it stands in."""
 # Strict, so that `rounds = true` is a mistake and not one round.
 Count = Annotated[int, Field(strict=True, ge=1)]
@@ -56,6 +62,11 @@ class Settings(BaseModel):
     def dump(self) -> dict[str, Any]:
         """Plain values, fit for JSON and TOML, that `parse` reads back."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def paths(self) -> dict[str, Path]:
+        """The settings that name a file or folder, by key."""
+        fields = type(self).model_fields
+        return {fields[name].alias or name: v for name, v in self if isinstance(v, Path)}
 
 
 def _describe(owner: type[BaseModel], error: ErrorDetails, table: str) -> str:

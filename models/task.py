@@ -161,6 +161,10 @@ class Task(Protocol):
         """Leaves the model in evaluation mode."""
         ...
 
+    def warnings(self, scores: Scores) -> list[str]:
+        """What the user should be told about a model with these final scores."""
+        return []
+
     def predict(self, model: nn.Module, images: Iterable[Tensor]) -> Iterator[Prediction]:
         """JSON-ready results for images of any size, in order."""
         ...

@@ -1,7 +1,7 @@
 """The optimiser and its schedule: the part of `[training]` that all tasks share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -44,6 +44,12 @@ class TrainingSettings(Settings):
             # The floor lets a run that is extended past its schedule go on learning.
             return 0.05 + 0.95 * (1 + math.cos(math.pi * done)) / 2
         return 1.0
+
+    def clip(self, parameters: Sequence[torch.Tensor]) -> None:
+        if self.clip_norm:
+            torch.nn.utils.clip_grad_norm_(parameters, self.clip_norm, foreach=True)
+        if self.clip_value:
+            torch.nn.utils.clip_grad_value_(parameters, self.clip_value, foreach=True)
 
     def make_optimizer(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
         """A group may set its own `lr` and `weight_decay`."""

@@ -1,0 +1,1 @@
+"""The ServerApp: the experiment, the round loop, reply checks and the run folder."""

@@ -1,0 +1,1 @@
+"""Simulating a federation on one machine: the resource plan and the launcher."""

@@ -1,0 +1,1 @@
+"""How sites train together: one file an algorithm, with both its halves."""

@@ -1,0 +1,1 @@
+"""Detection data: a reader for each format."""

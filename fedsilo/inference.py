@@ -1,0 +1,118 @@
+"""Using a trained model from Python."""
+
+import collections
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from data.dataset import Source
+from data.images import find_images, image_size, read_image
+from fedsilo_core.errors import UserError
+from fedsilo_core.hardware import DeviceChoice, autocast, choose_device
+from models.optional import UsesNormals
+from models.saved import open_model
+from models.task import Prediction, Scores, device_of
+
+Images = str | Path | Iterable[str | Path]
+
+
+class Model:
+    def __init__(self, path: str | Path, device: DeviceChoice = "auto") -> None:
+        chosen = choose_device(device)
+        self.task, network = open_model(Path(path).expanduser())
+        self.network = network.to(chosen)
+
+    def predict(self, images: Images, draw: str | Path | None = None) -> list[Prediction]:
+        """A result for each image, in order; a folder stands for the images in it."""
+        return list(self.stream(images, draw))
+
+    def stream(self, images: Images, draw: str | Path | None = None) -> Iterator[Prediction]:
+        """As `predict`, with each result as soon as it is ready."""
+        paths = _image_paths(images)
+        pictures = _picture_paths(paths, Path(draw)) if draw else None
+        unanswered: collections.deque[Tensor] = collections.deque()
+
+        def read() -> Iterator[Tensor]:
+            for path in paths:
+                unanswered.append(read_image(path))
+                yield unanswered[-1]
+
+        results = self.task.predict(self.network, read())
+        for number, path in enumerate(paths):
+            with self._computing(), torch.no_grad():  # not across a yield, into the caller
+                prediction = next(results)
+            image = unanswered.popleft()
+            if pictures:
+                self.task.draw(image, prediction).save(pictures[number])
+            yield {"image": str(path), **prediction}
+
+    def evaluate(
+        self, data: str | Path, rename: Mapping[str, str] | None = None, format: str | None = None
+    ) -> Scores:
+        """Scores on labelled data. `rename` maps the data's class names to the model's."""
+        dataset = self.task.read(Source(path=Path(data), format=format), rename or {})
+        dataset.report()
+        with self._computing():
+            return self.task.evaluate(self.network, dataset.samples, final=True)
+
+    def use_normals(self, images: Images) -> None:
+        """Compare with a site's own normal images from now on, instead of the learned stand-in."""
+        if not isinstance(self.task, UsesNormals):
+            raise UserError(f"a {self.task.spec.task} model has no use for normal images")
+        with self._computing(), torch.no_grad():
+            self.task.use_normals(self.network, map(read_image, _image_paths(images)))
+
+    def _computing(self) -> AbstractContextManager[object]:
+        """In the training's precision where this device has it, so that scores agree."""
+        in_float32 = self.task.training.precision == "float32"
+        return autocast(device_of(self.network), "float32" if in_float32 else "auto")
+
+
+def load_model(path: str | Path, device: DeviceChoice = "auto") -> Model:
+    """`path` is a run folder, or the `model/` folder in it."""
+    return Model(path, device)
+
+
+def predict(model: str | Path, images: Images, draw: str | Path | None = None) -> list[Prediction]:
+    return Model(model).predict(images, draw)
+
+
+def evaluate(
+    model: str | Path, data: str | Path, rename: Mapping[str, str] | None = None
+) -> Scores:
+    return Model(model).evaluate(data, rename)
+
+
+def _image_paths(images: Images) -> list[Path]:
+    """All are checked first, so that a bad file does not end a long job halfway."""
+    paths: list[Path] = []
+    for path in map(Path, [images] if isinstance(images, str | os.PathLike) else images):
+        if not (found := find_images(path) if path.is_dir() else [path]):
+            raise UserError(f"{path} holds no images")
+        paths += found
+    for path in paths:
+        image_size(path)
+    return paths
+
+
+def _picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
+    """`NAME.png` for each image, numbered where names repeat. No input is overwritten."""
+    if folder.resolve() in {path.resolve().parent for path in images}:
+        raise UserError(f"{folder} holds the images themselves; draw into another folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
+    pictures, taken = [], set()
+    for path in images:
+        name, number = path.stem, 1
+        while name.casefold() in taken:
+            number += 1
+            name = f"{path.stem}-{number}"
+        taken.add(name.casefold())
+        pictures.append(folder / f"{name}.png")
+    return pictures

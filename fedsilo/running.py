@@ -1,0 +1,50 @@
+"""Running an experiment from Python."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from models.task import Scores
+from server_app.experiment_file import load_experiment
+from server_app.run_folder import RunFolder, new_run_path
+from simulation.simulate import simulate
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    summary: dict[str, Any]
+
+    @property
+    def final(self) -> dict[str, Scores]:
+        """The scores of the exported model, by site and for `target`."""
+        final: dict[str, Scores] = self.summary["final"]
+        return final
+
+    @property
+    def model(self) -> Path:
+        return RunFolder(self.folder).model
+
+
+def run(
+    experiment: str | Path,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    in_process: bool = False,
+) -> Run:
+    """Run an experiment file or a demo to its end, or continue it in `out`.
+
+    `settings` overrides the file, with dotted keys: `{"training.learning-rate": 1e-3}`.
+    `in_process` gives the same result without Flower and Ray, one site after another.
+    Raises `UserError` for a mistake, and `RunFailed` if the run cannot finish.
+    """
+    folder = RunFolder(Path(out).expanduser().resolve() if out else new_run_path(experiment))
+    job = load_experiment(experiment, settings or {}, folder.path), folder
+    [failure] = simulate([job], in_process=in_process)
+    if failure:
+        raise failure
+    return Run(folder.path, folder.summary())

@@ -1,0 +1,148 @@
+"""The detector's `[model]` and `[training]`. The defaults are the preset `small`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictBool, model_validator
+
+from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share, UserPath, Whole
+from models.training import TrainingSettings
+
+Zoom = Annotated[Share, Field(gt=0)]
+
+
+class DetectorSettings(Settings):
+    backbone: str = "resnet18.a1_in1k"
+    pretrained: StrictBool = True
+    weights: UserPath | None = None
+    """A local file with the backbone's weights, instead of a download."""
+    frozen_stride: Whole = 4
+    """The backbone is frozen up to its map of this stride."""
+    live_statistics: StrictBool = False
+    """Whether BatchNorm layers update their statistics."""
+    strides: Annotated[tuple[Count, ...], Field(min_length=1)] = (8, 16, 32)
+    pyramid_width: Whole = 96
+    """The channels of the feature pyramid; 0 uses a single backbone map as it is."""
+    anchor_sizes: tuple[tuple[Positive, ...], ...] = ((14, 24), (40, 64), (110, 190))
+    """√area in pixels: a list for each stride."""
+    anchor_ratios: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 1, 2)
+    """Height over width."""
+    adapt_anchors: StrictBool = False
+    head_width: Count = 512
+    short_side: Count = 375
+    long_side: Count = 800
+    candidates: Count = 1000
+    """Anchors that enter NMS when predicting; twice as many in training."""
+    proposals: Count = 200
+    """Proposals that leave NMS when predicting; twice as many in training."""
+    detections: Count = 100
+    min_probability: Share = 0.05
+
+    @model_validator(mode="after")
+    def _levels_agree(self) -> Self:
+        if list(self.strides) != sorted(set(self.strides)):
+            raise ValueError("`strides` must rise")
+        lengths = {len(sizes) for sizes in self.anchor_sizes}
+        if len(self.anchor_sizes) != len(self.strides) or len(lengths) > 1 or 0 in lengths:
+            raise ValueError("`anchor-sizes` needs a list for each of `strides`, all equally long")
+        if len(self.strides) > 1 and not self.pyramid_width:
+            raise ValueError("several `strides` need a `pyramid-width` above 0")
+        return self
+
+
+class DetectorTraining(TrainingSettings):
+    learning_rate: Positive = 5e-4
+    anchors_sampled: Count = 256
+    regions_sampled: Count = 128
+    anchor_iou: tuple[Share, Share] = (0.3, 0.6)
+    """Anchors are negative below the first IoU, and positive from the second."""
+    source_views: Literal["strong", "weak", "both"] = "strong"
+    zoom_out: Zoom = 0.5
+    """The smallest scale to which a labelled view is shrunk; 1 for none."""
+    target_zoom_out: Zoom = 0.5
+    solarise: Share = 0.0
+    burn_in: Share = 0.5
+    """The share of the schedule that is trained without the teacher."""
+    teacher_span: Positive = 0.25
+    """The EMA's time constant, as a share of the schedule."""
+    keep_teacher: StrictBool = False
+    """Whether a site's teacher lives on across rounds, or restarts from each global model."""
+    target_weight: NonNegative = 1.0
+    class_temperature: Positive = 0.5
+    box_temperature: Positive = 0.5
+    entropy_exponent: NonNegative = 0.5
+    """λ of the entropy focal weights; 0 switches them off."""
+    pseudo_threshold: Share = 0.7
+    """Unbiased Teacher: the probability above which a detection becomes a label."""
+    focal_exponent: NonNegative = 1.5
+    """Unbiased Teacher: γ of the regions' focal loss."""
+
+    @property
+    def ema_update(self) -> float:
+        """1 − α: the student's share in each update of the teacher."""
+        return 1 / max(self.steps(self.teacher_span), 1)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": {
+        "rounds": 8,
+        "local-steps": 40,
+        "batch-size": 4,
+        "model": {
+            "backbone": "test_resnet",
+            "pretrained": False,
+            "frozen-stride": 0,
+            "live-statistics": True,
+            "strides": [8, 16],
+            "pyramid-width": 48,
+            "anchor-sizes": [[16, 24], [36, 56]],
+            "head-width": 128,
+            "short-side": 96,
+            "long-side": 160,
+            "candidates": 150,
+            "proposals": 30,
+            "detections": 20,
+        },
+        "training": {
+            "learning-rate": 3e-3,
+            "anchors-sampled": 64,
+            "regions-sampled": 32,
+            "zoom-out": 0.8,
+            "target-zoom-out": 0.8,
+        },
+    },
+    "small": {"rounds": 8, "local-steps": 50, "batch-size": 2},
+    "paper": {
+        "rounds": 3,
+        "local-steps": 3000,
+        "batch-size": 16,
+        "model": {
+            "backbone": "vgg16.tv_in1k",
+            "frozen-stride": 2,
+            "strides": [16],
+            "pyramid-width": 0,
+            "anchor-sizes": [[128, 256, 512]],
+            "head-width": 1024,
+            "short-side": 600,
+            "long-side": 1333,
+            "candidates": 6000,
+            "proposals": 1000,
+        },
+        "training": {
+            "optimizer": "sgd",
+            "learning-rate": 0.016,
+            "decay": "none",
+            # The published 400 and 4,000 of 30,000 steps; α = 0.9996 at 3 × 3,000 steps.
+            "warm-up": 400 / 30_000,
+            "burn-in": 4000 / 30_000,
+            "teacher-span": 2500 / 9000,
+            "keep-teacher": False,
+            "regions-sampled": 512,
+            "anchor-iou": [0.3, 0.7],
+            "source-views": "both",
+            "zoom-out": 0.5,
+            "target-zoom-out": 0.5,
+            "solarise": 0.2,
+            "target-weight": 1.0,
+        },
+    },
+}

@@ -1,0 +1,58 @@
+"""The Flower ServerApp."""
+
+import functools
+import logging
+import sys
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedsilo_core.errors import RunFailed, UserError
+from fedsilo_core.logs import log, logging_to
+from server_app.experiment_file import load_experiment
+from server_app.grid import GridTransport
+from server_app.jobs import Mailbox
+from server_app.run_folder import RunFolder, new_run_path
+from server_app.runner import run_experiment
+from server_app.transport import WorkerLost
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config = {key: str(value) for key, value in context.run_config.items()}
+    if config["jobs"]:
+        _serve_launcher(grid, Mailbox(Path(config["jobs"])))
+    else:
+        _run_bare(grid, config["experiment"], config["out"])
+
+
+def _serve_launcher(grid: Grid, mailbox: Mailbox) -> None:
+    with logging_to(mailbox):
+        for experiment, folder in mailbox.jobs():
+            try:
+                run_experiment(experiment, folder, functools.partial(GridTransport, grid))
+                mailbox.report(None)
+            except (UserError, RunFailed) as failure:
+                mailbox.report(failure)
+                if isinstance(failure, WorkerLost):
+                    return
+
+
+def _run_bare(grid: Grid, name: str, out: str) -> None:
+    """Relative paths start from the folder in which the SuperLink was first started."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setLevel(logging.INFO)
+    folder = RunFolder(Path(out).resolve() if out else new_run_path(name))
+    with logging_to(handler):
+        try:
+            experiment = load_experiment(name, {}, folder.path)
+            log.info("running %s in %s", name, folder.path)
+            run_experiment(experiment, folder, functools.partial(GridTransport, grid))
+        except (UserError, RunFailed) as failure:
+            log.error("error: %s", failure)
+            # Flower marks a run as failed only if the app raises.
+            raise RuntimeError("the run failed; the cause is above") from None
+        log.info("the results are in %s", folder.path)

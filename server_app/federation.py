@@ -1,0 +1,151 @@
+"""The round loop: train, score, checkpoint; then export."""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from fedsilo_core.errors import RunFailed
+from fedsilo_core.logs import log
+from fedsilo_core.seeds import derive_seed
+from fedsilo_core.wire import Damaged, Tensors
+from models.roles import load_tensors
+from models.saved import save_model
+from models.task import Scores
+from server_app.checkpoints import Checkpoint
+from server_app.checks import Rejected, check_tensors
+from server_app.experiment import TARGET
+from server_app.history import best_round, describe_round
+from server_app.opening import Opening
+from server_app.sites import BelowQuorum, RoundSites
+from strategies.base import State
+
+_SECONDS_BEFORE_RETRY = 60  # at most: the wait ends when the missing sites are back
+
+
+class Federation:
+    def __init__(self, opening: Opening) -> None:
+        self.opening = opening
+        self.experiment, self.folder = opening.experiment, opening.folder
+        self.work, self.task = opening.strategy.work, opening.strategy.work.task
+        self.checkpoint = opening.checkpoint
+
+    def run(self) -> None:
+        rounds, first = self.experiment.rounds, self.checkpoint.state.round + 1
+        self.folder.write_metrics(self.checkpoint.history)
+        started = time.monotonic()
+        for number in range(first, rounds + 1):
+            self._play(number)
+            left = (time.monotonic() - started) / (number - first + 1) * (rounds - number)
+            rows = [row for row in self.checkpoint.history if row["round"] == number]
+            eta = f"  ({left / 60:.1f} min left)" * (number < rounds)
+            log.info(
+                "round %d/%d  %s%s", number, rounds, describe_round(rows, self.task.headline), eta
+            )
+        self._export()
+
+    def _play(self, number: int) -> None:
+        state, sites = self._train(number)
+        scores = self._score(sites, state.model, final=False)
+        rows = sites.rows | (
+            {TARGET: {"round": number, "site": TARGET}} if TARGET in scores else {}
+        )
+        for site, row in rows.items():
+            if site in state.weights:
+                row["weight"] = float(state.weights[site])
+            if site in scores:
+                row["scores"] = scores[site]
+
+        count = self.experiment.faults.checkpoints
+        history = [*self.checkpoint.history, *rows.values()]
+        turns = [*self.checkpoint.turns, sites.accepted][-count:]
+        self.checkpoint = replace(self.checkpoint, state=state, history=history, turns=turns)
+        recent = range(number - count + 1, number + 1)
+        best = (best_round(history, self.task.headline, up_to) for up_to in recent)
+        self.folder.checkpoints.save(self.checkpoint, keep={*recent, *filter(None, best)})
+        self.folder.write_metrics(history)
+
+    def _train(self, number: int) -> tuple[State, RoundSites]:
+        before, lost_state = replace(self.checkpoint.state, round=number), set[str]()
+        tries = self.experiment.faults.retries + 1
+        while True:
+            sites = self.opening.sites(number, self.checkpoint.turns)
+            for site in lost_state:
+                sites.accepted.pop(site, None)
+            torch.manual_seed(derive_seed(self.experiment.seed, "server", number))
+            try:
+                state = self.opening.strategy.round(before, sites)
+                sites.settle()
+                check_tensors({"model": state.model}, {"model": before.model}, self.work.roles)
+                return state, sites
+            except Rejected as flaw:
+                raise RunFailed(f"round {number}: in the strategy's result, {flaw}") from None
+            except BelowQuorum as shortfall:
+                if not (tries := tries - 1):
+                    raise RunFailed(f"round {number} failed: {shortfall}") from None
+                log.warning("round %d is below its quorum, and starts again", number)
+                lost_state |= sites.lost_state
+                self.opening.roster.welcome_back(
+                    self.experiment.faults.deadline or _SECONDS_BEFORE_RETRY
+                )
+
+    def _score(self, sites: RoundSites, model: Tensors, *, final: bool) -> dict[str, Scores]:
+        scores = sites.evaluate(model, final=final)
+        if self.opening.target_test:
+            load_tensors(self.work.model, model)
+            with self.work.autocast():
+                scores[TARGET] = self.task.evaluate(
+                    self.work.model, self.opening.target_test, final=final
+                )
+        return scores
+
+    def _export(self) -> None:
+        last = self.checkpoint.state.round
+        best = best_round(self.checkpoint.history, self.task.headline, last) or last
+        rounds = {"last": last, "best": best}
+        self.folder.summary_file.unlink(missing_ok=True)  # it describes the model that now goes
+        other = "best" if self.experiment.export == "last" else "last"
+        chosen = self._load(rounds[self.experiment.export])
+        final = self._final_scores(chosen)
+        self._save("model", chosen)
+        for kind in rounds:
+            self.folder.remove_model(f"model-{kind}")
+        if best != last:
+            self._save(f"model-{other}", self._load(rounds[other]))
+        warnings = [f"{s}: {text}" for s in final for text in self.task.warnings(final[s])]
+        for warning in warnings:
+            log.warning("%s", warning)
+        self.folder.write_summary(
+            status="completed",
+            rounds=last,
+            export=self.experiment.export,
+            model_round=chosen.state.round,
+            best_round=best,
+            synthetic_data=self.experiment.demo_data is not None,
+            headline=self.task.headline,
+            warnings=warnings,
+            final=final,
+        )
+
+    def _load(self, number: int) -> Checkpoint:
+        if number == self.checkpoint.state.round:
+            return self.checkpoint
+        try:
+            return self.folder.checkpoints.load(number)
+        except (Damaged, FileNotFoundError):
+            log.warning("the checkpoint of the best round, %d, is lost; using the last", number)
+            return self.checkpoint
+
+    def _final_scores(self, chosen: Checkpoint) -> dict[str, Scores]:
+        """Of exactly the exported model. Its round's scores serve where they are the same."""
+        number = chosen.state.round
+        rows = [row for row in chosen.history if row["round"] == number]
+        personal = self.opening.strategy.Site.local_keys(self.work.roles)
+        if self.task.has_final_scores or personal or any("unscored" in row for row in rows):
+            return self._score(self.opening.sites(number, []), chosen.state.model, final=True)
+        return {row["site"]: row["scores"] for row in rows if "scores" in row}
+
+    def _save(self, name: str, checkpoint: Checkpoint) -> None:
+        origin = f"the global model (the sites' students) after round {checkpoint.state.round}"
+        tensors = checkpoint.frozen | checkpoint.state.model
+        save_model(self.folder.path / name, self.opening.shared_spec, tensors, origin)

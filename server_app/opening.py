@@ -1,0 +1,164 @@
+"""All that precedes a run's next round: the model, the handshake, and the settings it fixes."""
+
+import shutil
+import uuid
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import nn
+
+from client_app.messages import HELLO, Fault, Job, Request, digests
+from data.dataset import Dataset
+from data.images import read_unlabelled
+from fedsilo_core.errors import RunFailed, UserError
+from fedsilo_core.files import replacing_folder
+from fedsilo_core.hardware import choose_device, has_bfloat16
+from fedsilo_core.logs import log
+from fedsilo_core.seeds import derive_seed
+from models.registry import make_task
+from models.roles import copy_tensors, load_tensors, moving_keys
+from models.task import Task, TaskSpec
+from server_app.checkpoints import Checkpoint
+from server_app.deadlines import Deadlines
+from server_app.experiment import Experiment
+from server_app.roster import Roster
+from server_app.run_folder import RunFolder
+from server_app.site_logs import SiteLogs
+from server_app.sites import RoundSites, Turns
+from server_app.transport import Transport
+from strategies.base import State, Workspace
+from strategies.registry import check_model, strategy_class
+
+
+class Opening:
+    def __init__(self, experiment: Experiment, folder: RunFolder, transport: Transport) -> None:
+        self.experiment, self.folder = experiment, folder
+        device = choose_device(experiment.resources.device)
+        kind = strategy_class(experiment.strategy)
+        self.strategy = kind(kind.Options.parse(experiment.strategy_options))
+        task, model, self.checkpoint = self._model()
+        roles = task.roles(model)
+        check_model(experiment.strategy, self.strategy.needs, roles)
+
+        if experiment.demo_data and not experiment.demo_data.exists():
+            with replacing_folder(experiment.demo_data) as partial:
+                task.write_demo(partial)
+        target = experiment.target
+        unlabelled = _reported(read_unlabelled(target.unlabelled)) if target.unlabelled else []
+        self.target_test = _reported(task.read(target.test, target.rename)) if target.test else []
+
+        folder.write_site_files(experiment)
+        self._logs = SiteLogs(folder.sites)
+        self._task = task
+        self.roster = self._greet(model, transport)
+        self.experiment = self._with_fixed_settings(device)
+        folder.write_experiment(self.experiment)
+        torch.set_num_threads(self.experiment.resources.cpus_per_client or 1)
+        self.strategy.work = Workspace(
+            task,
+            model.to(device),
+            roles,
+            unlabelled,
+            experiment.seed,
+            experiment.batch_size,
+            experiment.local_steps,
+            self.experiment.training["precision"],
+        )
+
+    @property
+    def shared_spec(self) -> TaskSpec:
+        """For sites and saved models, which must not depend on the server's files."""
+        own = self._task.Model.parse(self.experiment.model).paths()
+        model = {key: value for key, value in self.experiment.model.items() if key not in own}
+        changes = {"model": model, "assets": self.checkpoint.assets}
+        return self.experiment.spec.model_copy(update=changes)
+
+    def sites(self, number: int, turns: list[Turns]) -> RoundSites:
+        work = self.strategy.work
+        template = Request(
+            verb="",
+            run=self.checkpoint.run,
+            round=number,
+            threads=self.experiment.resources.cpus_per_client,
+            precision=work.precision,
+        )
+        options, quorum = self.strategy.options, self.experiment.quorum
+        return RoundSites(self.roster, self._logs, template, turns, work.roles, options, quorum)
+
+    def _model(self) -> tuple[Task, nn.Module, Checkpoint]:
+        """From the newest checkpoint, or else the whole initial model, which all sites share."""
+        spec = self.experiment.spec
+        checkpoint = self.folder.checkpoints.newest()
+        assets = checkpoint.assets if checkpoint else make_task(spec).make_assets()
+        task = make_task(spec.model_copy(update={"assets": assets}))
+        torch.manual_seed(derive_seed(self.experiment.seed, "initial model"))
+        model = task.build(initial=checkpoint is None)
+        if checkpoint:
+            log.info("continuing after round %d", checkpoint.state.round)
+            load_tensors(model, checkpoint.frozen)
+            return task, model, checkpoint
+        shutil.rmtree(self.folder.sites, ignore_errors=True)
+        roles = task.roles(model)
+        state = State(copy_tensors(model, sorted(moving_keys(roles))))
+        frozen = copy_tensors(model, roles.keys() - state.model.keys())
+        return task, model, Checkpoint(uuid.uuid4().hex, state, frozen, assets)
+
+    def _greet(self, model: nn.Module, transport: Transport) -> Roster:
+        experiment, names = self.experiment, list(self.experiment.sites)
+        job = Job(
+            spec=self.shared_spec,
+            strategy=experiment.strategy,
+            strategy_options=experiment.strategy_options,
+            seed=experiment.seed,
+            batch_size=experiment.batch_size,
+            local_steps=experiment.local_steps,
+        )
+        images = len(names) * experiment.local_steps * experiment.batch_size
+        roster = Roster(
+            names,
+            transport,
+            Deadlines(experiment.faults.deadline, images),
+            Request(verb=HELLO, run=self.checkpoint.run, job=job),
+            {"frozen": self.checkpoint.frozen},
+            digests(self._task, model),
+        )
+        rejections = roster.greet()
+        causes = {s: f"site {s}: {self._logs.explain(s, why)}" for s, why in rejections.items()}
+        if mistakes := [causes[s] for s, why in rejections.items() if why.fault is Fault.SETUP]:
+            raise UserError("\n".join(mistakes))
+        if len(roster.hellos) < experiment.quorum:
+            raise RunFailed(f"too few sites passed the handshake: {'; '.join(causes.values())}")
+        for cause in causes.values():
+            log.warning("%s; the run starts without it", cause)
+        counts: Counter[str] = Counter()
+        for site, hello in roster.hellos.items():
+            self._logs.relay(site)
+            counts.update(hello.counts)
+        self._task.check_counts(counts)
+        sizes = (f"{site} ({hello.counts['images']})" for site, hello in roster.hellos.items())
+        log.info("sites and their training images: %s", ", ".join(sizes))
+        return roster
+
+    def _with_fixed_settings(self, device: torch.device) -> Experiment:
+        """Threads and precision change the sums, so a run keeps those of its first start."""
+        hellos = self.roster.hellos.values()
+        if device.type == "cuda" and all(hello.device == "cpu" for hello in hellos):
+            log.warning(
+                "this machine has a GPU, but Flower gave the sites none. Add "
+                "--federation-config 'client-resources-num-gpus=0.5' to `flwr run`, or use "
+                "`fedsilo run`"
+            )
+        precision = self.experiment.training["precision"]
+        if precision == "auto":
+            everywhere = has_bfloat16(device) and all(hello.bfloat16 for hello in hellos)
+            precision = "bfloat16" if everywhere else "float32"
+        threads = self.experiment.resources.cpus_per_client or min(h.threads for h in hellos)
+        return self.experiment.changed(
+            {"training": {"precision": precision}, "resources": {"cpus-per-client": threads}}
+        )
+
+
+def _reported(dataset: Dataset[Any]) -> list[Any]:
+    dataset.report()
+    return dataset.samples

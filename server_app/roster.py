@@ -1,0 +1,102 @@
+"""Who takes part: the handshake, waiting for replies, and sites that drop out and come back."""
+
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from client_app.messages import HELLO, Fault, Hello, Reply, Request
+from fedsilo_core.logs import log
+from fedsilo_core.wire import Groups, Packet
+from server_app.checks import Rejected, check_hello, open_reply
+from server_app.deadlines import Deadlines
+from server_app.transport import Transport
+
+_POLL_SECONDS = 0.01
+
+
+class Roster:
+    """A site that misses a deadline gets no work until it answers a new handshake."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        transport: Transport,
+        deadlines: Deadlines,
+        handshake: Request,
+        frozen: Groups,
+        digests: Mapping[str, str],
+    ) -> None:
+        self.names = sorted(names)
+        self.hellos: dict[str, Hello] = {}
+        self._transport = transport
+        self._deadlines = deadlines
+        self._handshake = handshake
+        self._greeting = handshake.packet(frozen)
+        self._digests = digests
+        self._away: dict[str, Hashable] = {}
+
+    def greet(self) -> dict[str, Rejected]:
+        """The opening handshake. Returns the sites that failed it."""
+        self._away = {site: self._transport.send(site, self._greeting) for site in self.names}
+        started = time.monotonic()
+        found = {s: self._admit(s, started + self._deadlines.allow(s, HELLO)) for s in self.names}
+        return {site: rejection for site, rejection in found.items() if rejection}
+
+    def welcome_back(self, seconds: float = 0) -> None:
+        deadline = time.monotonic() + seconds
+        for site in list(self._away):
+            if not self._admit(site, deadline):
+                log.info("%s has joined again", site)
+
+    def exchange(
+        self, requests: Mapping[str, Request], buffer: bytes
+    ) -> Iterator[tuple[str, tuple[Reply, Groups, int] | Rejected]]:
+        """Each site's reply, tensors and bytes, in name order, or why there are none."""
+        self.welcome_back()
+        started = time.monotonic()
+        tickets = {
+            site: self._transport.send(site, Packet(request.packet().header, buffer))
+            for site, request in requests.items()
+            if site not in self._away
+        }
+        for site in sorted(requests):
+            try:
+                if site not in tickets:
+                    raise Rejected("it has not come back")
+                yield site, self._receive(site, requests[site], tickets.pop(site), started)
+            except Rejected as rejection:
+                yield site, rejection
+
+    def _receive(
+        self, site: str, request: Request, ticket: Hashable, started: float
+    ) -> tuple[Reply, Groups, int]:
+        allowed = self._deadlines.allow(site, request.verb)
+        if (packet := self._wait(ticket, started + allowed)) is None:
+            self._transport.forget(ticket)
+            self._away[site] = self._transport.send(site, self._greeting)
+            raise Rejected(f"it did not reply within {allowed:g} s")
+        self._deadlines.record(request.verb, time.monotonic() - started)
+        try:
+            return *open_reply(packet, site, request), len(packet)
+        except Rejected as rejection:
+            if rejection.fault is Fault.UNKNOWN_RUN:
+                self._away[site] = self._transport.send(site, self._greeting)
+            raise
+
+    def _admit(self, site: str, deadline: float) -> Rejected | None:
+        if (packet := self._wait(self._away[site], deadline)) is None:
+            return Rejected("it did not answer the handshake")
+        try:
+            reply, _ = open_reply(packet, site, self._handshake)
+            check_hello(reply, self._digests)
+        except Rejected as rejection:
+            self._away[site] = self._transport.send(site, self._greeting)
+            return rejection
+        assert reply.hello
+        self.hellos[site] = reply.hello
+        del self._away[site]
+        return None
+
+    def _wait(self, ticket: Hashable, deadline: float) -> Packet | None:
+        while (packet := self._transport.poll(ticket)) is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return packet

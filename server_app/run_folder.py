@@ -1,0 +1,165 @@
+"""A run's folder: what it holds, who may write to it, and which experiment may continue in it."""
+
+import itertools
+import json
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tomli_w
+
+from client_app.site_folder import PROGRESS, SITE_FILE, SiteFile
+from fedsilo_core.errors import UserError
+from fedsilo_core.files import (
+    FORMAT,
+    PARTIAL,
+    check_format,
+    read_json,
+    read_toml,
+    write_atomically,
+    write_json,
+)
+from server_app.checkpoints import Checkpoints
+from server_app.experiment import Experiment
+from server_app.sites import Row
+
+_LOCK = ".lock"
+# A continued run may change these: none of them changes what a finished round meant.
+_FREE = (
+    "rounds",
+    "export",
+    "faults.",
+    "resources.device",
+    "resources.clients",
+    "training.micro-batch",
+)
+
+
+def new_run_path(experiment: str | Path) -> Path:
+    """A name under `runs/` that nothing has yet."""
+    stem = f"{Path(experiment).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := Path("runs", name).resolve()).exists())
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.experiment_file = path / "experiment.toml"
+        self.summary_file = path / "summary.json"
+        self.metrics_file = path / "metrics.jsonl"
+        self.log_file = path / "run.log"
+        self.sites = path / "sites"
+        self.model = path / "model"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock with its process, so a crash leaves none behind."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"another run is writing to {self.path}") from None
+        except OSError as error:
+            raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
+        with lock:
+            yield
+
+    def reconcile(self, asked: Experiment) -> Experiment:
+        """The experiment as it must run here: with what the run's first start fixed."""
+        if not self.experiment_file.exists():
+            if self.path.is_file() or any(_is_foreign(path) for path in self.path.glob("*")):
+                raise UserError(f"{self.path} is not empty and not a run folder; choose another")
+        elif not (self.path / _LOCK).exists() and not self.sites.exists() and not self.summary():
+            raise UserError(f"{self.path} holds an experiment.toml but is not a run folder")
+        elif self.checkpoints.rounds() or self.model.exists():
+            return self._continued(asked)
+        steps = asked.training.get("schedule-steps", asked.rounds * asked.local_steps)
+        return asked.changed({"training": {"schedule-steps": steps}})
+
+    def is_finished(self, experiment: Experiment) -> bool:
+        summary = self.summary()
+        wanted = {"status": "completed", "rounds": experiment.rounds, "export": experiment.export}
+        return wanted.items() <= summary.items()
+
+    def summary(self) -> dict[str, Any]:
+        if not self.summary_file.exists():
+            return {}
+        summary: dict[str, Any] = read_json(self.summary_file)
+        check_format(summary.get("format"), self.summary_file)
+        return summary
+
+    def write_summary(self, **summary: Any) -> None:
+        write_json(self.summary_file, {"format": FORMAT, **summary})
+
+    def record_failure(self, failure: Exception) -> None:
+        """A finished run that fails to be extended keeps its model, and so that model's scores."""
+        before, rounds = self.summary(), max(self.checkpoints.rounds(), default=0)
+        is_intact = before.get("status") == "completed" and before["rounds"] == rounds
+        if self.experiment_file.exists() and not is_intact:
+            news = {"status": "failed", "rounds": rounds, "error": str(failure)}
+            self.write_summary(**before | news)
+
+    def write_experiment(self, experiment: Experiment) -> None:
+        write_atomically(self.experiment_file, tomli_w.dumps(experiment.dump()).encode())
+
+    def write_site_files(self, experiment: Experiment) -> None:
+        """Each simulated site gets a folder and a file of its own, as a real one has."""
+        for name, site in experiment.sites.items():
+            target, device = experiment.target.unlabelled, experiment.resources.device
+            file = SiteFile(**dict(site), name=name, target=target, device=device)
+            write_atomically(self.sites / name / SITE_FILE, tomli_w.dumps(file.dump()).encode())
+            (self.sites / name / PROGRESS).unlink(missing_ok=True)
+
+    def write_metrics(self, history: Sequence[Row]) -> None:
+        lines = (json.dumps({"format": FORMAT, **row}, ensure_ascii=False) for row in history)
+        write_atomically(self.metrics_file, *(f"{line}\n".encode() for line in lines))
+
+    def remove_model(self, name: str) -> None:
+        shutil.rmtree(self.path / name, ignore_errors=True)
+
+    def _continued(self, asked: Experiment) -> Experiment:
+        values = read_toml(self.experiment_file)
+        check_format(values.get("format"), self.experiment_file)
+        stored = Experiment.parse(values)
+        training = {"schedule-steps": stored.training["schedule-steps"]} | asked.training
+        if training["precision"] == "auto":
+            training["precision"] = stored.training["precision"]
+        threads = asked.resources.cpus_per_client or stored.resources.cpus_per_client
+        asked = asked.changed({"training": training, "resources": {"cpus-per-client": threads}})
+        old, new = _flat(stored.dump()), _flat(asked.dump())
+        differences = [
+            f"`{key}` is {old.get(key, 'unset')} there, not {new.get(key, 'unset')}"
+            for key in sorted(old | new, key=lambda key: (key.count("."), key))
+            if old.get(key) != new.get(key) and not key.startswith(_FREE)
+        ]
+        done = max([*self.checkpoints.rounds(), self.summary().get("rounds", 0)])
+        if asked.rounds < done:
+            differences.append(f"it has finished {done} `rounds`, more than {asked.rounds}")
+        if differences:
+            more = f" (and {len(differences) - 3} more)" * (len(differences) > 3)
+            raise UserError(
+                f"{self.path} holds a run with other settings: {'; '.join(differences[:3])}"
+                f"{more}. Choose another folder"
+            )
+        if not self.checkpoints.rounds() and not self.is_finished(asked):
+            raise UserError(f"{self.path} has a model but no checkpoint to continue from")
+        return asked
+
+
+def _is_foreign(path: Path) -> bool:
+    return not path.name.startswith(".") and path.suffix != PARTIAL
+
+
+def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in table.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat

@@ -1,0 +1,75 @@
+"""Takes one experiment in one folder to its end, and leaves its true status there."""
+
+import contextlib
+import errno
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fedsilo_core.errors import RunFailed, UserError
+from fedsilo_core.hardware import is_out_of_memory
+from fedsilo_core.logs import log
+from server_app.experiment import Experiment
+from server_app.federation import Federation
+from server_app.opening import Opening
+from server_app.run_folder import RunFolder
+from server_app.transport import Transport
+
+
+def run_experiment(
+    asked: Experiment, folder: RunFolder, connect: Callable[[Path], Transport]
+) -> None:
+    """Raises `UserError` or `RunFailed`. `connect` takes the folder of the simulated sites."""
+    folder.reconcile(asked)  # refuses a foreign folder before the lock file enters it
+    with folder.locked():
+        experiment = folder.reconcile(asked)
+        if folder.is_finished(experiment):
+            log.info("%s is finished already, and stays as it is", folder.path)
+            return
+        with _failure_recorded(folder):
+            folder.write_experiment(experiment)
+            with _copy_of_log(folder.log_file):
+                if experiment.demo_data:
+                    log.info("this demo's data is synthetic: it is generated in the run folder")
+                Federation(Opening(experiment, folder, connect(folder.sites))).run()
+
+
+@contextlib.contextmanager
+def _copy_of_log(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    try:
+        yield
+    except Exception:
+        log.debug("%s", traceback.format_exc())
+        raise
+    finally:
+        log.removeHandler(handler)
+        with contextlib.suppress(OSError):  # a full disk is reported by the write that met it
+            handler.close()
+
+
+@contextlib.contextmanager
+def _failure_recorded(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        failure = _in_plain_words(error, folder)
+        with contextlib.suppress(OSError):
+            folder.record_failure(failure)
+        raise failure from None
+
+
+def _in_plain_words(error: Exception, folder: RunFolder) -> Exception:
+    if isinstance(error, UserError | RunFailed):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunFailed(
+            f"the disk is full: cannot write {error.filename or folder.path}. The last "
+            "checkpoint is whole; free some space and run again"
+        )
+    if is_out_of_memory(error):
+        return RunFailed("the server is out of memory; lower `resources.clients`")
+    return RunFailed(f"{type(error).__name__}: {error} (the traceback is in {folder.log_file})")

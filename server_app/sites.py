@@ -1,0 +1,138 @@
+"""The sites as a strategy sees them: checked replies, a quorum, and a record of each round."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from client_app.messages import EVALUATE, Fault, Reply, Request
+from fedsilo_core.logs import log
+from fedsilo_core.wire import Groups, Tensors, pack
+from models.roles import Role
+from models.task import Scores
+from server_app.checks import Rejected, check_tensors
+from server_app.roster import Roster
+from server_app.site_logs import SiteLogs
+from strategies.averaging import site_weights
+from strategies.base import Sites, Strategy, Update
+
+Row = dict[str, Any]
+"""A line of `metrics.jsonl`."""
+Turns = dict[str, str]
+"""For each site, the exchange whose state counts."""
+
+
+class BelowQuorum(Exception):
+    pass
+
+
+class RoundSites(Sites):
+    """One try of one round. If the try fails, it is dropped with all that it accepted."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        logs: SiteLogs,
+        template: Request,
+        turns: list[Turns],
+        roles: Mapping[str, Role],
+        options: Strategy.Options,
+        quorum: int,
+    ) -> None:
+        """`template` holds the run and round; `turns` has an entry a checkpoint, oldest first."""
+        self.names = roster.names
+        self.accepted: Turns = dict(turns[-1]) if turns else {}
+        self.lost_state: set[str] = set()
+        self.rows: dict[str, Row] = {
+            site: {"round": template.round, "site": site, "status": "ok"}
+            | {"seconds": 0.0, "bytes_down": 0, "bytes_up": 0}
+            for site in self.names
+        }
+        self._roster, self._logs, self._template, self._turns = roster, logs, template, turns
+        self._roles, self._options, self._quorum = roles, options, quorum
+        self._exchanges = 0
+        self._open: Iterator[Update] = iter(())
+
+    def call(self, verb: str, send: Groups, expect: Groups) -> Iterator[Update]:
+        self.settle()
+        self._open = self._updates(verb, send, expect)
+        return self._open
+
+    def settle(self) -> None:
+        """Take the replies that a strategy left unread, so that the quorum is always checked."""
+        for _ in self._open:
+            pass
+
+    def evaluate(self, model: Tensors, *, final: bool = False) -> dict[str, Scores]:
+        """Scores need no quorum: a site that gives none is named, and the run goes on."""
+        scores = {}
+        for site, outcome in self._exchange(EVALUATE, {"model": model}, final=final):
+            if isinstance(outcome, Rejected):
+                self.rows[site]["unscored"] = str(outcome)
+                if self.rows[site]["status"] == "ok":
+                    log.warning("%s gave no scores: %s", site, self._logs.explain(site, outcome))
+            elif outcome[0].scores:
+                scores[site] = outcome[0].scores
+        return scores
+
+    def _updates(self, verb: str, send: Groups, expect: Groups) -> Iterator[Update]:
+        causes = []
+        for site, outcome in self._exchange(verb, send):
+            try:
+                if isinstance(outcome, Rejected):
+                    raise outcome
+                update = self._accept(site, *outcome, expect)
+            except Rejected as rejection:
+                causes.append(f"{site}: {self._leave_out(site, rejection)}")
+            else:
+                yield update
+                del update, outcome  # before the next reply is read
+        if (sound := len(self.names) - len(causes)) < self._quorum:
+            raise BelowQuorum(
+                f"{sound} of {len(self.names)} sites gave a sound reply, and {self._quorum} "
+                f"must ({'; '.join(causes)})"
+            )
+
+    def _accept(self, site: str, reply: Reply, tensors: Groups, expect: Groups) -> Update:
+        examples = {name: hello.counts["images"] for name, hello in self._roster.hellos.items()}
+        if reply.examples != examples[site]:
+            raise Rejected(f"it claims {reply.examples} examples, not {examples[site]} as before")
+        check_tensors(tensors, expect, self._roles)
+        if reply.kept_state:
+            self.accepted[site] = reply.turn
+        if reply.losses:
+            self.rows[site] |= {"loss": sum(reply.losses.values()), "losses": reply.losses}
+        return Update(site, site_weights(examples, self._options)[site], tensors, reply.losses)
+
+    def _leave_out(self, site: str, rejection: Rejected) -> str:
+        self.rows[site] |= {"status": "left-out", "cause": str(rejection)}
+        if rejection.fault is Fault.STATE_LOST:  # it starts afresh, or it could never rejoin
+            self.accepted.pop(site, None)
+            self.lost_state.add(site)
+        explained = self._logs.explain(site, rejection)
+        log.warning("round %d: %s is left out: %s", self._template.round, site, explained)
+        return explained
+
+    def _exchange(
+        self, verb: str, send: Groups, *, final: bool = False
+    ) -> Iterator[tuple[str, tuple[Reply, Groups] | Rejected]]:
+        self._exchanges += 1
+        turn = f"{self._template.round}-{self._exchanges}"
+        requests = {
+            site: self._template.model_copy(
+                update={"verb": verb, "turn": turn, "final": final}
+                | {"accepted": self.accepted.get(site)}
+                | {"keep": tuple(turns[site] for turns in self._turns if site in turns)}
+            )
+            for site in self.names
+        }
+        buffer = pack(send)
+        for site, outcome in self._roster.exchange(requests, buffer):
+            self._logs.relay(site)
+            if isinstance(outcome, Rejected):
+                yield site, outcome
+                continue
+            row = self.rows[site]
+            row["seconds"] = round(row["seconds"] + outcome[0].seconds, 3)
+            row["bytes_down"] += len(buffer)
+            row["bytes_up"] += outcome[2]
+            yield site, outcome[:2]
+            del outcome

@@ -1,0 +1,45 @@
+"""Plans, launches and shows a list of runs."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from fedsilo_core.logs import log
+from server_app.jobs import Job, Outcome
+from simulation.launcher import run_in_process, run_through_flower
+from simulation.plan import Machine, make_plan
+from simulation.progress import live_display
+
+
+def simulate(jobs: Sequence[Job], *, in_process: bool = False) -> list[Outcome]:
+    """Each job's outcome; None is success. Mistakes that show at once are raised instead.
+
+    Finished jobs are skipped, and the others share one start of Ray.
+    """
+    jobs = [(folder.reconcile(experiment), folder) for experiment, folder in jobs]
+    outcomes: list[Outcome] = [None] * len(jobs)
+    due = [n for n, (experiment, folder) in enumerate(jobs) if not folder.is_finished(experiment)]
+    with live_display() as display:
+        if not due:
+            log.info("finished already; nothing is changed")
+            return outcomes
+        widest = max((jobs[n][0] for n in due), key=lambda experiment: len(experiment.sites))
+        if in_process:
+            widest = widest.changed({"resources": {"clients": 1}})
+        plan = make_plan(widest, Machine.here())
+        log.info("plan: %s%s", plan, ", in this process" * in_process)
+
+        planned = []
+        for experiment, folder in (jobs[n] for n in due):
+            threads = experiment.resources.cpus_per_client or plan.cpus_per_client
+            planned.append(
+                (experiment.changed({"resources": {"cpus-per-client": threads}}), folder)
+            )
+        results = run_in_process(planned) if in_process else run_through_flower(planned, plan)
+        with closing(results):
+            for count, (n, job) in enumerate(zip(due, planned, strict=True), 1):
+                log.info(
+                    "%s: %s", f"run {count}/{len(due)}" if len(jobs) > 1 else "run", job[1].path
+                )
+                display.follow(job)
+                outcomes[n] = next(results)
+    return outcomes

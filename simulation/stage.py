@@ -1,0 +1,73 @@
+"""A private place to run Flower from: a clean copy of the app, and a quiet environment."""
+
+import os
+import shutil
+import socket
+import sys
+import sysconfig
+import tomllib
+from pathlib import Path
+
+import tomli_w
+
+from fedsilo_core.digest import ROOT
+
+QUIET = {
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+CONNECTION = "fedsilo"
+
+
+def copy_app(folder: Path) -> None:
+    """The installed code alone, so that no file of the user's can shadow it or travel with it."""
+    checkout = ROOT / "pyproject.toml"
+    project = checkout if (ROOT / "flower.env").exists() else ROOT / "simulation/pyproject.toml"
+    folder.mkdir()
+    shutil.copy(project, folder)
+    for pattern in tomllib.loads(project.read_text("utf-8"))["tool"]["flwr"]["app"]["fab-include"]:
+        for source in ROOT.glob(pattern.lstrip("/")):
+            copy = folder / source.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, copy)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def private_environment(folder: Path, port: int) -> dict[str, str]:
+    """Flower and Ray get a home of their own in `folder`; the model cache stays the user's.
+
+    Ray asks cloud metadata addresses about the machine unless its home has a cluster file.
+    """
+    home = folder / "home"
+    (home / ".flwr").mkdir(parents=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    connection = {"address": f"127.0.0.1:{port}", "insecure": True}
+    config = {"superlink": {"default": CONNECTION, CONNECTION: connection}}
+    (home / ".flwr/config.toml").write_text(tomli_w.dumps(config))
+
+    # Flower's own settings and Ray's address could point at something that is not ours.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FLWR_", "RAY_ADDRESS"))}
+    search = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    programs = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent)]
+    bypass = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")]))
+    return {
+        "XDG_CACHE_HOME": str(Path.home() / ".cache"),
+        **inherited,
+        **QUIET,
+        "HOME": str(home),
+        "FLWR_HOME": str(home / ".flwr"),
+        "RAY_TMPDIR": str(folder),
+        "PATH": os.pathsep.join([*programs, os.environ.get("PATH", "")]),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in search),
+        "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
+        "no_proxy": bypass,
+    }

@@ -1,0 +1,16 @@
+"""FedAvg (McMahan et al. 2017): θ ← Σ pᵢ θᵢ."""
+
+from collections.abc import Iterator
+
+from strategies.averaging import WeightedMean
+from strategies.base import State, Strategy, Update
+
+
+class FedAvg(Strategy):
+    """The weighted mean of the sites' models."""
+
+    def aggregate(self, state: State, updates: Iterator[Update]) -> State:
+        mean = WeightedMean()
+        for update in updates:
+            mean.add(update.site, update.model, update.weight)
+        return state.next(mean.result(), weights=mean.shares())

@@ -1,0 +1,33 @@
+"""Finds a strategy by name, and refuses a pairing that cannot work."""
+
+import pkgutil
+from collections.abc import Mapping
+
+from fedsilo_core.errors import UserError, unknown_name
+from models.roles import Role
+from models.task import Task
+from strategies.base import Needs, Strategy
+
+BUILT_IN = {"fedavg": "strategies.fedavg:FedAvg"}
+
+
+def strategy_class(name: str) -> type[Strategy]:
+    if name not in BUILT_IN:
+        raise UserError(unknown_name("strategy", name, BUILT_IN))
+    strategy: type[Strategy] = pkgutil.resolve_name(BUILT_IN[name])
+    return strategy
+
+
+def check_experiment(name: str, needs: Needs, task: Task, sites: int, has_target: bool) -> None:
+    if needs.target and not has_target:
+        raise UserError(f"the strategy '{name}' needs unlabelled images in `target.unlabelled`")
+    if sites < needs.sites:
+        raise UserError(f"the strategy '{name}' needs at least {needs.sites} sites, not {sites}")
+    if needs.protocol and not isinstance(task, needs.protocol):
+        wanted = (needs.protocol.__doc__ or needs.protocol.__name__).splitlines()[0]
+        raise UserError(f"the strategy '{name}' cannot do {task.spec.task}. It needs: {wanted}")
+
+
+def check_model(name: str, needs: Needs, roles: Mapping[str, Role]) -> None:
+    if needs.norm_layers and not {Role.NORM, Role.STATISTIC} & set(roles.values()):
+        raise UserError(f"the strategy '{name}' needs BatchNorm layers that train; here none does")
