@@ -1,5 +1,6 @@
 """A site's round of training, and distillation from other models."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +14,7 @@ from models.captioner.normals import NormalBank
 from models.captioner.pictures import augment
 from models.captioner.search import BeamSearch
 from models.captioner.settings import CaptionerTraining
+from models.captioner.text.labeller import FINDINGS, label
 from models.captioner.text.tokenizer import ReportTokenizer
 from models.task import Batch, Forward, Instances, Learner
 
@@ -32,28 +34,40 @@ class CaptionerLearner(Learner):
         self.training = training
         self.bank = bank
         self._bank_age = 0
+        self._label = functools.cache(label)
 
     def forward(self, batch: Batch, step: int) -> Forward:
         model = self.model
         self._keep_bank_fresh()
         tokens = model.encode(augment(model.pixels(batch.images), self.training.augment))
-        ids = to_device(self._ids([sample.report for sample in batch.samples]), tokens.device)
+        reports = [sample.report for sample in batch.samples]
+        ids = to_device(self._ids(reports), tokens.device)
         logits = model.decoder(ids[:, :-1], model.read(tokens, self._normals(batch.images)))
+        losses = {"report": self._report_loss(logits, ids[:, 1:])}
+        if model.findings is not None:
+            losses["findings"] = self._finding_loss(model.findings(tokens), reports)
+        features = pooled(tokens)
+        abnormal = torch.tensor([int(not sample.normal) for sample in batch.samples])
+        instances = Instances(features, to_device(abnormal, tokens.device), classes=2)
+        return Forward(losses, features, instances)
+
+    def after_step(self, step: int) -> None:
+        self._bank_age += 1
+
+    def _report_loss(self, logits: Tensor, following: Tensor) -> Tensor:
         size = self.tokenizer.size
-        loss = F.cross_entropy(
+        return F.cross_entropy(
             logits.flatten(0, 1).float(),
-            ids[:, 1:].flatten(),
+            following.flatten(),
             ignore_index=self.tokenizer.pad,
             # PyTorch gives the true token a part of the smoothing, and the paper does not.
             label_smoothing=min(self.training.label_smoothing * size / (size - 1), 1),
         )
-        features = pooled(tokens)
-        abnormal = torch.tensor([int(not sample.normal) for sample in batch.samples])
-        instances = Instances(features, to_device(abnormal, tokens.device), classes=2)
-        return Forward({"report": loss}, features, instances)
 
-    def after_step(self, step: int) -> None:
-        self._bank_age += 1
+    def _finding_loss(self, logits: Tensor, reports: Sequence[str]) -> Tensor:
+        stated = torch.tensor([[name in self._label(r) for name in FINDINGS] for r in reports])
+        loss = F.binary_cross_entropy_with_logits(logits, to_device(stated.float(), logits.device))
+        return self.model.settings.finding_loss * loss
 
     def _keep_bank_fresh(self) -> None:
         if self.bank and self._bank_age >= self.training.bank_refresh:

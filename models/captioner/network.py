@@ -1,5 +1,6 @@
 """DeXTr: backbone → embedding → comparison with normal images → decoder."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from models.captioner.contrast import ContrastiveAttention, Product
 from models.captioner.decoders import DecoderState
 from models.captioner.plain import PlainTransformer
 from models.captioner.settings import CaptionerSettings
+from models.captioner.text.labeller import FINDINGS
 from models.captioner.xlinear import CELU_ALPHA
 from models.captioner.xtransformer import XTransformer
 from models.task import device_of
@@ -23,22 +25,40 @@ if TYPE_CHECKING:
 
 
 class TokenEmbedding(nn.Module):
-    """LayerNorm(CELU(Linear x + position)): [B, L, channels] → [B, L, d]."""
+    """LayerNorm(CELU(Linear x)) + position: [B, L, channels] → [B, L, d]."""
 
     def __init__(self, settings: CaptionerSettings, channels: int) -> None:
         super().__init__()
         self.linear = nn.Linear(channels, settings.width)
         nn.init.uniform_(self.linear.weight, -0.1, 0.1)
         nn.init.zeros_(self.linear.bias)
-        shape = (settings.grid**2, settings.width)
-        self.positions = nn.Parameter(0.5 * torch.randn(shape)) if settings.positions else None
         self.norm = nn.LayerNorm(settings.width)
+        self.positions = None
+        if settings.positions:
+            # Starting as a mix of row and column, the code tells left from right at once.
+            axis = torch.linspace(-1, 1, settings.grid)
+            places = torch.cartesian_prod(axis, axis)
+            self.positions = nn.Parameter(places @ torch.randn(2, settings.width))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = self.linear(tokens)
-        if self.positions is not None:
-            tokens = tokens + self.positions
-        return self.norm(F.celu(tokens, CELU_ALPHA))
+        tokens = self.norm(F.celu(self.linear(tokens), CELU_ALPHA))
+        return tokens if self.positions is None else tokens + self.positions
+
+
+class FindingHead(nn.Module):
+    """Tokens [B, L, d] → a logit for each of `FINDINGS`, mostly from the tokens that show it.
+
+    Only a few words of a report depend on the image, so they alone teach a backbone slowly.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, len(FINDINGS))
+        nn.init.constant_(self.linear.bias, -2)  # findings are rare
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        # A hard maximum can settle on a token that never changes, and then learns nothing.
+        return self.linear(tokens).float().logsumexp(1) - math.log(tokens.shape[1])
 
 
 class Captioner(nn.Module):
@@ -63,10 +83,12 @@ class Captioner(nn.Module):
         self.embeds_first = settings.order == "embed-first"
         self.embedding = TokenEmbedding(settings, channels)
         self.dropout = nn.Dropout(settings.block_dropout if settings.embedding_dropout else 0.0)
+        width = settings.width if self.embeds_first else channels
+        self.findings = FindingHead(width) if settings.finding_loss else None
         self.contrast: ContrastiveAttention | Product | None = None
         if settings.normals != "none":
             contrast = Product if settings.difference == "product" else ContrastiveAttention
-            self.contrast = contrast(settings, settings.width if self.embeds_first else channels)
+            self.contrast = contrast(settings, width)
         decoder = XTransformer if settings.decoder == "x-linear" else PlainTransformer
         self.decoder: XTransformer | PlainTransformer = decoder(settings, vocabulary)
 

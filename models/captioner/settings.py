@@ -31,6 +31,8 @@ class CaptionerSettings(Settings):
     concat: bool = True
     """Whether the decoder reads the plain tokens beside the compared ones."""
     backprop_normals: bool = False
+    finding_loss: NonNegative = 0.0
+    """The weight of a second loss, by which image tokens learn the report's findings directly."""
 
     decoder: Literal["x-linear", "plain"] = "x-linear"
     width: Count = 256
@@ -104,7 +106,7 @@ class CaptionerTraining(TrainingSettings):
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "rounds": 10,
-        "local-steps": 50,
+        "local-steps": 70,
         "batch-size": 16,
         "model": {
             "backbone": "test_resnet",
@@ -114,6 +116,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "image-size": 96,
             "stride": 16,
             "normal-count": 8,
+            "finding-loss": 4.0,
             "width": 64,
             "layers": 1,
             "dropout": 0.0,
@@ -124,7 +127,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "backbone-rate": 1.0,
             "label-smoothing": 0.0,
             "bank-size": 32,
-            "bank-refresh": 25,
+            "bank-refresh": 35,
         },
     },
     "small": {"rounds": 20, "local-steps": 100, "batch-size": 8},

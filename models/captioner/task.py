@@ -38,7 +38,8 @@ from models.task import Learner, Prediction, Scores, Task, TaskSpec, Weighting, 
 TOKENIZER = "tokenizer.json"
 VALIDATION_SHARE = 0.15
 PIXELS_AT_ONCE = 16 * 448**2
-MOST_IMAGES_AT_ONCE = 128
+SCORED_AT_ONCE = 128
+PREDICTED_AT_ONCE = 16  # the caller may hold each at its full size until it is answered
 
 
 class Captioning(Task):
@@ -167,7 +168,7 @@ class Captioning(Task):
         model.eval()
         generated = [
             report
-            for batch in self._batches(samples)
+            for batch in self._batches(samples, SCORED_AT_ONCE)
             for report in self._write(_own(model), self.images.load(batch), None)
         ]
         return score_reports(generated, [sample.report for sample in samples], final=final)
@@ -191,15 +192,15 @@ class Captioning(Task):
             _own(model).site_bank = NormalBank(_own(model), normals)
 
     def predict(self, model: nn.Module, images: Iterable[Tensor]) -> Iterator[Prediction]:
-        for batch in self._batches(map(self._resize, images)):
+        for batch in self._batches(map(self._resize, images), PREDICTED_AT_ONCE):
             for report in self._write(_own(model), batch, _own(model).site_bank):
                 yield {"report": report}
 
     def draw(self, image: Tensor, prediction: Prediction) -> Image.Image:
         return with_report(image, prediction["report"])
 
-    def _batches(self, items: Iterable[Any]) -> Iterator[list[Any]]:
-        size = min(max(PIXELS_AT_ONCE // self.settings.image_size**2, 1), MOST_IMAGES_AT_ONCE)
+    def _batches(self, items: Iterable[Any], most: int) -> Iterator[list[Any]]:
+        size = min(max(PIXELS_AT_ONCE // self.settings.image_size**2, 1), most)
         remaining = iter(items)
         while batch := list(islice(remaining, size)):
             yield batch

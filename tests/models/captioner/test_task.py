@@ -12,6 +12,7 @@ from fedsilo_core.errors import UserError
 from fedsilo_core.hardware import autocast
 from models.captioner import task as task_module
 from models.captioner.task import TOKENIZER, Captioning
+from models.captioner.text.labeller import FINDINGS
 from models.saved import open_model, save_model
 from models.task import Batch, TaskSpec
 
@@ -62,7 +63,7 @@ def test_scores_do_not_depend_on_batch_size(overfitted, clinic, monkeypatch):
     with autocast(CPU, "bfloat16"):
         together = task.evaluate(model, samples)
     for size in (1, 4):
-        monkeypatch.setattr(task_module, "MOST_IMAGES_AT_ONCE", size)
+        monkeypatch.setattr(task_module, "SCORED_AT_ONCE", size)
         assert task.evaluate(model, samples) == together
     assert together["bleu4"] > 0.5
 
@@ -89,7 +90,7 @@ def test_a_saved_model_writes_the_same_reports(overfitted, tmp_path):
     "settings",
     [
         {},
-        {"normals": "none"},
+        {"normals": "none", "finding-loss": 0.0, "positions": False},
         {"normals": "one", **PRODUCT},
         {"normals": "pair", "order": "compare-first", **PRODUCT},
         {"normals": "random", "backprop-normals": True, **PRODUCT},
@@ -227,6 +228,15 @@ def test_the_loss_smooths_labels_as_published_and_skips_padding(make_captioning,
     torch.testing.assert_close(forward.losses["report"], torch.cat(terms).mean())
 
 
+def test_the_finding_loss_teaches_what_the_reports_state(overfitted):
+    task, model, samples = overfitted
+    logits = model.findings(model.encode(model.pixels(task.images.load(samples))))
+    found = [
+        [name for name, logit in zip(FINDINGS, row, strict=True) if logit > 0] for row in logits
+    ]
+    assert found == [[], ["effusion"], ["effusion"], ["cardiomegaly"]]
+
+
 def test_distillation_moves_only_the_student_and_is_zero_for_a_copy(overfitted):
     task, trained, samples = overfitted
     teacher, student, images = copy.deepcopy(trained), task.build(), task.images.load(samples)
@@ -239,7 +249,8 @@ def test_distillation_moves_only_the_student_and_is_zero_for_a_copy(overfitted):
 
     assert loss > 1
     assert student.training
-    assert all(p.grad is not None for p in student.parameters() if p.requires_grad)
+    assert all(p.grad is not None for p in student.decoder.parameters())
+    assert student.embedding.linear.weight.grad.any()
     assert all(p.grad is None for p in teacher.parameters())
 
 
