@@ -1,0 +1,211 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+from torchvision import ops
+
+from data.boxes.index import BoxSample
+from data.dataset import Dataset
+from fedsilo_core.hardware import autocast
+from models.detector import formulas, views
+from models.detector.boxes import PADDING, Detections, Truth, encode
+from models.detector.losses import anchor_losses, region_losses, teacher_losses
+from models.detector.settings import PRESETS
+from models.detector.task import Detection
+from models.roles import Role
+from models.task import Batch, TaskSpec
+from server_app.experiment import merged
+
+SUPERVISED = {"rpn_class", "rpn_box", "roi_class", "roi_box"}
+
+
+def make_task(adaptation="probabilistic-teacher", preset="tiny", classes=("a", "b"), **changes):
+    tables = merged(PRESETS[preset], merged({"training": {"schedule-steps": 10}}, changes))
+    model, training = tables.get("model", {}), tables["training"]
+    spec = {"task": "detection", "classes": classes, "adaptation": adaptation}
+    torch.manual_seed(0)
+    return Detection(TaskSpec(**spec, model=model, training=training))
+
+
+def make_batch(boxes=((20, 30, 60, 50),), crowd=False):
+    boxes = np.array(boxes, np.float32).reshape(-1, 4)
+    labels, crowds = np.zeros(len(boxes), np.int64), np.full(len(boxes), crowd)
+    sample = BoxSample(Path("x.png"), "x", 128, 96, boxes, labels, crowds)
+    images = list(torch.randint(256, (4, 3, 96, 128), dtype=torch.uint8))
+    return Batch([sample] * 2, images[:2], images[2:])
+
+
+def scan_of(model, batch):
+    seen = [views.plain(model, image) for image in batch.images]
+    return model.scan(views.paint(model, seen), thorough=True), views.truth_of(batch.samples, seen)
+
+
+@pytest.mark.parametrize(("classes", "count"), [(1, 43_867_035), (8, 43_931_610)])
+def test_paper_has_the_published_parameter_count(classes, count):
+    parameters = list(make_task(preset="paper", classes=tuple("abcdefgh"[:classes])).build().parameters())
+    assert sum(p.numel() for p in parameters) == count
+    assert sum(p.numel() for p in parameters if not p.requires_grad) == 260_160
+
+
+def test_paper_has_the_published_ema_rate_and_short_runs_scale_it():
+    assert make_task(preset="paper", training={"schedule-steps": 9000}).training.ema_update == 4e-4
+    assert make_task(preset="paper", training={"schedule-steps": 90}).training.ema_update == 4e-2
+
+
+@pytest.mark.parametrize("backbone", ["mobilenetv3_small_050", "convnext_atto", "test_efficientnet"])
+def test_other_timm_backbones_train(backbone):
+    task = make_task("none", model={"backbone": backbone, "frozen-stride": 4})
+    model = task.build()
+    sum(task.learner(model, Dataset(), {}).forward(make_batch(), 0).losses.values()).backward()
+    trained = [p.grad is not None for p in model.parameters() if p.requires_grad]
+    assert all(trained)
+    assert len(trained) < len(list(model.parameters()))
+
+
+@pytest.mark.parametrize("adaptation", ["none", "unbiased-teacher", "probabilistic-teacher"])
+@pytest.mark.parametrize("case", ["usual", "no boxes", "no pseudo-labels", "v=0", "v=1"])
+def test_losses_and_gradients_are_finite(adaptation, case, device):
+    task = make_task(adaptation, training={"source-views": "both"})
+    model = task.build().to(device)
+    with torch.no_grad():
+        if case == "no pseudo-labels":
+            model.region_head.logits.bias[-1] = 30
+        if case.startswith("v="):
+            for layer in (model.region_head.gaussians, model.proposal_head.gaussians):
+                layer.bias.view(-1, 8)[:, 4:] = -50 if case == "v=0" else 50
+    batch = make_batch([]) if case == "no boxes" else make_batch()
+    with autocast(device, "bfloat16"):
+        losses = task.learner(model, Dataset(), {}).forward(batch, step=9).losses
+    sum(losses.values()).backward()
+    assert all(loss.isfinite() and loss.dtype == torch.float32 for loss in losses.values())
+    assert all(p.grad.isfinite().all() for p in model.parameters())
+    on_target = {"none": [], "unbiased-teacher": ["rpn_class", "roi_class"]}.get(adaptation, SUPERVISED)
+    assert set(losses) == SUPERVISED | {f"target_{name}" for name in on_target}
+    if case == "no pseudo-labels" and adaptation == "probabilistic-teacher":
+        assert all(losses[f"target_{name}"] == 0 for name in SUPERVISED)
+
+
+def test_teacher_losses_equal_the_plain_formulas():
+    task = make_task(training={"regions-sampled": 60, "anchor-iou": [0.3, 0.7]})
+    model = task.build()
+    scan, _ = scan_of(model, make_batch())
+    logits = torch.tensor([[2.0, 0, 0], [0, 1, 0.5], [0, 0, 1.5]]).expand(2, 3, 3)
+    boxes, variances = scan.proposals[:, [0, 7, 20]] + 1, torch.rand(2, 3, 4)
+    pseudo = Detections(boxes, torch.zeros(2, 3, dtype=torch.long), None, logits, variances)
+
+    sums, counts = dict.fromkeys(SUPERVISED, 0.0), {"roi_class": 0, "roi_box": 0}
+    regions = model.regions(scan.features, scan.proposals)
+    for b in range(2):
+        q, w_class = (logits[b] / 0.5).softmax(1), formulas.class_focal_weight(logits[b], 0.5)
+
+        def kl(g, reference, weights, output, b=b):
+            offsets = encode(boxes[b, g], reference, weights)
+            terms = formulas.gaussian_divergence(offsets, 0.5 * variances[b, g], output)
+            return (formulas.box_focal_weight(variances[b, g], 0.5) * terms).sum()
+
+        iou = ops.box_iou(scan.anchors.boxes, boxes[b])
+        for n in ((iou.amax(1) >= 0.7) | (iou >= iou.amax(0) * (1 - 1e-5)).any(1)).nonzero()[:, 0]:
+            g, o = iou[n].argmax(), scan.objectness[b, n]
+            likelihood = (1 - q[g, 2]) * functional.logsigmoid(o) + q[g, 2] * functional.logsigmoid(-o)
+            sums["rpn_class"] -= w_class[g] * likelihood
+            if g != 2:
+                sums["rpn_box"] += kl(g, scan.anchors.boxes[n], (1, 1), scan.gaussians[b, n])
+        iou = ops.box_iou(scan.proposals[b], boxes[b])
+        for n in (iou.amax(1) >= 0.5).nonzero()[:, 0]:
+            g = iou[n].argmax()
+            sums["roi_class"] -= w_class[g] * (q[g] * regions.logits[b, n].log_softmax(0)).sum()
+            counts["roi_class"] += 1
+            if g != 2:
+                sums["roi_box"] += kl(g, scan.proposals[b, n], (10, 5), regions.gaussians[b, n, g])
+                counts["roi_box"] += 4
+    ours = teacher_losses(model, scan, pseudo, task.training)
+    for name, total in sums.items():
+        assert ours[name].item() == pytest.approx(total.item() / counts.get(name, 2 * 64), rel=1e-4)
+
+
+def test_an_untrained_detector_has_the_losses_of_chance():
+    task = make_task("none")
+    model = task.build()
+    scan, truth = scan_of(model, make_batch([]))
+    assert anchor_losses(scan, truth, task.training)["rpn_class"].item() == pytest.approx(np.log(2), rel=0.02)
+    losses, _ = region_losses(model, scan, truth, task.training)
+    assert losses["roi_class"].item() == pytest.approx(np.log(3), rel=0.1)
+    assert losses["roi_box"] == 0
+
+
+def test_crowds_are_neither_objects_nor_background():
+    task = make_task("none")
+    model = task.build()
+    scan, truth = scan_of(model, make_batch([(0, 0, 128, 96)], crowd=True))
+    _, instances = region_losses(model, scan, truth, task.training)
+    assert (instances.labels == PADDING).all()
+    _, instances = region_losses(model, scan, Truth(truth.boxes, truth.labels), task.training)
+    assert (instances.labels == model.classes).all()
+
+
+def test_the_teacher_starts_after_burn_in_and_follows_slowly():
+    task = make_task(training={"burn-in": 0.5, "teacher-span": 0.4, "keep-teacher": True})
+    model, key = task.build(), "region_head.logits.bias"
+    learner = task.learner(model, Dataset(), {})
+    assert set(learner.forward(make_batch(), 4).losses) == SUPERVISED
+    assert not learner.wants_target(4)
+    assert not learner.memory()
+    learner.forward(make_batch(), 5)
+    model.state_dict()[key].fill_(1)
+    learner.after_step(5)
+    assert learner.memory()[key].tolist() == [0.25] * 3
+    next_round = task.learner(model, Dataset(), learner.memory())
+    assert next_round.memory()[key].tolist() == [0.25] * 3
+
+
+def test_anchors_adapt_through_the_target_box_term_alone():
+    task = make_task(model={"adapt-anchors": True})
+    model = task.build()
+    assert task.roles(model)["anchors.log_sizes"] is Role.TRAINABLE
+    assert task.parameter_groups(model)[1]["weight_decay"] == 0
+    losses = task.learner(model, Dataset(), {}).forward(make_batch(), 9).losses
+    for name, loss in losses.items():
+        [found] = torch.autograd.grad(loss, model.anchors.log_sizes, retain_graph=True, allow_unused=True)
+        assert (found is not None) == (name == "target_rpn_box")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_boxes_follow_flips_and_zooms(seed):
+    model = make_task().build()
+    image = torch.zeros(3, 96, 128, dtype=torch.uint8)
+    image[:, 20:50, 10:60] = 255
+    sample = make_batch([(20, 40, 120, 100)]).samples[0]
+    sample = BoxSample(**vars(sample) | {"width": 256, "height": 192})  # the file is twice as large
+    torch.manual_seed(seed)
+    view = views.zoom_out(views.weak(model, image), 0.5)
+    white = views.paint(model, [view]).pixels[0, 0] > 200
+    expected = ops.masks_to_boxes(white[None])[0] + torch.tensor([0, 0, 1, 1])
+    assert torch.allclose(views.truth_of([sample], [view]).boxes[0, 0], expected, atol=1.01)
+
+
+def test_a_step_waits_for_the_gpu_only_in_nms(device, monkeypatch):
+    if device.type != "cuda":
+        pytest.skip("only a GPU can be waited for")
+    from models.detector import network
+
+    def unwatched(*arguments, suppress=network.suppress):
+        torch.cuda.set_sync_debug_mode(0)
+        try:
+            return suppress(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("error")
+
+    task = make_task()
+    learner = task.learner(task.build().to(device), Dataset(), {})
+    learner.forward(make_batch(), 9)
+    monkeypatch.setattr(network, "suppress", unwatched)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = sum(learner.forward(make_batch(), 9).losses.values())
+        loss.backward()
+        learner.after_step(9)
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
+    assert loss.isfinite()
