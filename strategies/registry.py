@@ -2,16 +2,38 @@
 
 import pkgutil
 from collections.abc import Mapping
+from pathlib import Path
 
 from fedsilo_core.errors import UserError, unknown_name
+from fedsilo_core.settings import Typed
 from models.roles import Role
 from models.task import Task
 from strategies.base import Needs, Strategy
+from strategies.custom import load_custom
 
 BUILT_IN = {"fedavg": "strategies.fedavg:FedAvg"}
 
 
+def resolve_name(name: str, folder: Path) -> str:
+    """A name that means the same in any working directory. `folder` holds the experiment file."""
+    source, colon, kind = name.rpartition(":")
+    if not colon:
+        return str(name)
+    folders = [Path(), folder] if isinstance(name, Typed) else [folder, Path()]
+    if source.endswith(".py"):
+        file = folders[0] / Path(source.replace("\\", "/")).expanduser()
+        return f"{file.resolve()}:{kind}"
+    stem = source.replace(".", "/")
+    files = (base / f"{stem}{end}" for base in folders for end in (".py", "/__init__.py"))
+    return next((f"{file.resolve()}:{kind}" for file in files if file.is_file()), str(name))
+
+
 def strategy_class(name: str) -> type[Strategy]:
+    source, colon, kind = name.rpartition(":")
+    if colon:
+        return load_custom(source, kind)
+    if name.endswith(".py"):
+        raise UserError(f"name the strategy's class too, as in '{name}:MyRule'")
     if name not in BUILT_IN:
         raise UserError(unknown_name("strategy", name, BUILT_IN))
     strategy: type[Strategy] = pkgutil.resolve_name(BUILT_IN[name])
