@@ -76,6 +76,7 @@ class Hello(Settings):
     device: str
     threads: Count
     bfloat16: bool
+    validates: bool = False
 
 
 class Reply(Message):

@@ -127,6 +127,7 @@ def _greet(session: Session, silo: Silo) -> Answer:
         device=device.type,
         threads=torch.get_num_threads(),
         bfloat16=has_bfloat16(device),
+        validates=silo.val is not None,
     )
     return {"hello": hello}, {}
 

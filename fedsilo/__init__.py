@@ -19,13 +19,19 @@ if TYPE_CHECKING:
     from fedsilo.running import run as run
     from fedsilo_core.errors import RunFailed as RunFailed
     from fedsilo_core.errors import UserError as UserError
+    from strategies.averaging import WeightedMean as WeightedMean
+    from strategies.base import Needs as Needs
+    from strategies.base import SiteHalf as SiteHalf
+    from strategies.base import State as State
     from strategies.base import Strategy as Strategy
+    from strategies.base import Update as Update
 
 _HOMES = {
     "fedsilo.inference": ("Model", "evaluate", "load_model", "predict"),
     "fedsilo.running": ("Run", "run"),
     "fedsilo_core.errors": ("RunFailed", "UserError"),
-    "strategies.base": ("Strategy",),
+    "strategies.averaging": ("WeightedMean",),
+    "strategies.base": ("Needs", "SiteHalf", "State", "Strategy", "Update"),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

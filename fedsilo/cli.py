@@ -64,6 +64,14 @@ def run(
 
 
 @app.command()
+def strategies() -> None:
+    """List the strategies, with their options, their needs and what they send."""
+    from fedsilo.strategy_list import print_strategies
+
+    print_strategies()
+
+
+@app.command()
 def predict(
     model: ModelArgument,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],

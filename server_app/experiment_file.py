@@ -10,7 +10,7 @@ from fedsilo_core.files import check_format, read_toml
 from fedsilo_core.settings import Typed
 from models.registry import task_class, task_folders
 from server_app.experiment import Experiment, merged
-from strategies.registry import check_experiment, strategy_class
+from strategies.registry import check_experiment, resolve_name, strategy_class
 
 DEMO = "demo-"
 
@@ -69,12 +69,15 @@ def _resolve(values: dict[str, Any], folder: Path) -> Experiment:
 
     model = kind.Model.parse(given.model, "model", folder)
     training = kind.Training.parse(given.training, "training", folder)
-    strategy = strategy_class(given.strategy)
+    # The raw value still knows whether it was typed, and so where a relative path starts.
+    strategy_name = resolve_name(values.get("strategy", given.strategy), folder)
+    strategy = strategy_class(strategy_name)
     options = strategy.Options.parse(
         {"weighting": kind.weighting} | given.strategy_options, "strategy-options", folder
     )
     experiment = given.changed(
         {
+            "strategy": strategy_name,
             "adaptation": adaptation,
             "model": model.dump(),
             "training": training.dump(),
@@ -88,8 +91,6 @@ def _resolve(values: dict[str, Any], folder: Path) -> Experiment:
         len(experiment.sites),
         has_target=experiment.target.unlabelled is not None,
     )
-    if experiment.export == "best" and not any(site.val for site in experiment.sites.values()):
-        raise UserError('`export = "best"` needs a site with `val` data')
     paths = dict(_data_paths(experiment)) | {f"model.{k}": p for k, p in model.paths().items()}
     for key, path in paths.items():
         generated = experiment.demo_data and path.is_relative_to(experiment.demo_data)

@@ -131,6 +131,8 @@ class Opening:
             raise RunFailed(f"too few sites passed the handshake: {'; '.join(causes.values())}")
         for cause in causes.values():
             log.warning("%s; the run starts without it", cause)
+        if experiment.export == "best" and not any(h.validates for h in roster.hellos.values()):
+            raise UserError('`export = "best"` needs a site with `val` data')
         counts: Counter[str] = Counter()
         for site, hello in roster.hellos.items():
             self._logs.relay(site)
