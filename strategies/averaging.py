@@ -1,12 +1,13 @@
 """Weighted means of models, and the sites' weights in them."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import torch
 
 from fedsilo_core.wire import Tensors
-from strategies.base import Strategy
+from strategies.base import Strategy, Update
 
 
 class WeightedMean:
@@ -35,6 +36,21 @@ class WeightedMean:
 
     def shares(self) -> dict[str, float]:
         return normalised(self._weights)
+
+
+def mean_of(updates: Iterable[Update]) -> WeightedMean:
+    """Of the sites' models."""
+    return means_of(updates)["model"]
+
+
+def means_of(updates: Iterable[Update]) -> dict[str, WeightedMean]:
+    """Of each group of tensors in the replies."""
+    means: dict[str, WeightedMean] = defaultdict(WeightedMean)
+    for update in updates:
+        for group in update.tensors:
+            means[group].add(update.site, update.tensors[group], update.weight)
+        del update  # before the next reply is read
+    return means
 
 
 def normalised(weights: Mapping[str, float]) -> dict[str, float]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from data.dataset import Sample
 from fedsilo_core.hardware import Precision, autocast
+from fedsilo_core.seeds import generator
 from fedsilo_core.settings import Settings, Share
 from fedsilo_core.wire import Groups, Tensors
 from models.roles import Role
@@ -52,6 +53,22 @@ class Workspace:
     @property
     def device(self) -> torch.device:
         return device_of(self.model)
+
+    @property
+    def trainable(self) -> list[str]:
+        """The names of the tensors that have gradients."""
+        return [key for key, role in self.roles.items() if role.has_gradient]
+
+    def parameters(self) -> Tensors:
+        """Those tensors of `model` itself, by name."""
+        return {key: self.model.get_parameter(key) for key in self.trainable}
+
+    def target_batches(self, count: int, *stream: int | str) -> Iterator[list[Tensor]]:
+        """Up to `count` target images, a forward pass at a time. `stream` names the draw."""
+        rows = generator(self.seed, *stream).permutation(len(self.target))[:count]
+        size = self.task.training.micro_batch or self.batch_size
+        for start in range(0, len(rows), size):
+            yield self.task.images.load([self.target[row] for row in rows[start : start + size]])
 
     def autocast(self) -> AbstractContextManager[object]:
         return autocast(self.device, self.precision)

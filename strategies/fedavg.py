@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from strategies.averaging import WeightedMean
+from strategies.averaging import mean_of
 from strategies.base import State, Strategy, Update
 
 
@@ -10,7 +10,5 @@ class FedAvg(Strategy):
     """The weighted mean of the sites' models."""
 
     def aggregate(self, state: State, updates: Iterator[Update]) -> State:
-        mean = WeightedMean()
-        for update in updates:
-            mean.add(update.site, update.model, update.weight)
+        mean = mean_of(updates)
         return state.next(mean.result(), weights=mean.shares())

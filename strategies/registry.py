@@ -11,7 +11,23 @@ from models.task import Task
 from strategies.base import Needs, Strategy
 from strategies.custom import load_custom
 
-BUILT_IN = {"fedavg": "strategies.fedavg:FedAvg"}
+BUILT_IN = {
+    "fedavg": "strategies.fedavg:FedAvg",
+    "fada": "strategies.fada.strategy:Fada",
+    "distill": "strategies.distill:Distill",
+    "fedsgd": "strategies.fedsgd:FedSgd",
+    "fedprox": "strategies.fedprox:FedProx",
+    "fedavgm": "strategies.fedopt:FedAvgM",
+    "fedadam": "strategies.fedopt:FedAdam",
+    "fedyogi": "strategies.fedopt:FedYogi",
+    "scaffold": "strategies.scaffold:Scaffold",
+    "fedbn": "strategies.fedbn:FedBn",
+    "fedma": "strategies.fedma:FedMa",
+    "feddg": "strategies.feddg:FedDg",
+    "median": "strategies.median:Median",
+    "trimmed-mean": "strategies.median:TrimmedMean",
+    "krum": "strategies.krum:Krum",
+}
 
 
 def resolve_name(name: str, folder: Path) -> str:

@@ -18,11 +18,14 @@ from fedsilo_core.errors import UserError
 from fedsilo_core.wire import Tensors
 from models.detector import views
 from models.detector.boxes import PADDING
+from models.detector.distillation import ensemble_divergence
 from models.detector.drawing import draw_detections
 from models.detector.learner import PROBABILISTIC, UNBIASED, DetectorLearner
 from models.detector.network import Detector
+from models.detector.permutable import HIDDEN_LAYERS
 from models.detector.scores import Found, score_detections
 from models.detector.settings import PRESETS, DetectorSettings, DetectorTraining
+from models.optional import HiddenLayer
 from models.task import Learner, Prediction, Scores, Task, TaskSpec, device_of
 
 _PIXELS_A_PASS = {"cpu": 600_000, "cuda": 12_000_000}  # a CPU is fastest within its cache
@@ -95,6 +98,16 @@ class Detection(Task):
         detector = cast(Detector, model)
         canvas = views.paint(detector, [views.plain(detector, image) for image in images])
         return detector.pool(detector.maps(canvas)[0], canvas.sizes)
+
+    def distillation_loss(
+        self, student: nn.Module, teachers: Sequence[nn.Module], images: list[Tensor]
+    ) -> Tensor:
+        ensemble = cast(Sequence[Detector], teachers)
+        regions = self.training.regions_sampled
+        return ensemble_divergence(cast(Detector, student), ensemble, images, regions)
+
+    def hidden_layers(self) -> Sequence[HiddenLayer]:
+        return HIDDEN_LAYERS
 
     def evaluate(self, model: nn.Module, samples: Sequence[Any], *, final: bool = False) -> Scores:
         starts = range(0, len(samples), _IMAGES_A_LOAD)
