@@ -36,6 +36,11 @@ Whole = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 NonNegative = Annotated[float, Field(strict=True, ge=0)]
 Share = Annotated[float, Field(strict=True, ge=0, le=1)]
+_IN_TOML_WORDS = {
+    "model_type": "input should be a table",
+    "dict_type": "input should be a table",
+    "tuple_type": "input should be a list",
+}
 
 
 class Settings(BaseModel):
@@ -74,14 +79,13 @@ def _describe(owner: type[BaseModel], error: ErrorDetails, table: str) -> str:
     prefix = "".join(f"{part}." for part in [table, *path[:-1]] if part)
     name = prefix + path[-1] if path else table
     if error["type"] == "extra_forbidden":
-        place = f" in [{prefix[:-1]}]" if prefix else ""
-        return unknown_name(f"setting{place}:", path[-1], keys)
+        return unknown_name("setting", path[-1], keys, prefix)
     if error["type"] == "missing":
         return f"the setting '{name}' is required"
     if error["type"] == "value_error":
         cause = str(error["ctx"]["error"])
         return f"setting '{name}': {cause}" if name else cause
-    message = "Input should be a table" if error["type"] == "model_type" else error["msg"]
+    message = _IN_TOML_WORDS.get(error["type"], error["msg"])
     return f"setting '{name}': {message[0].lower()}{message[1:]}, not {error['input']!r}"
 
 

@@ -3,6 +3,8 @@
 import itertools
 import tempfile
 import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -19,56 +21,66 @@ _SECONDS_FOR_NODES = 120
 _LIFETIME = 365 * 24 * 3600  # deadlines are ours to keep; Flower's own is 12 hours
 
 
+@dataclass(eq=False)
+class Ticket:
+    site: str
+    unsent: Packet | None
+    wanted: bool = True
+    early: tuple[str, IO[bytes]] | None = None
+    """A reply that came before its turn. It waits on disk, so memory does not grow with sites."""
+
+
 class GridTransport(Transport):
-    """Any simulated node can play any site, so the number of nodes does not matter."""
+    """Any simulated node can play any site, so the number of nodes does not matter.
+
+    Like a real one, a site takes one message at a time: a hung site holds one worker, not all.
+    """
 
     def __init__(self, grid: Grid, site_folders: Path) -> None:
         self._grid = grid
         self._folders = site_folders
-        self._turns = itertools.count()
-        self._pending: set[str] = set()
-        self._forgotten: set[str] = set()
-        self._early: dict[str, tuple[str, IO[bytes]]] = {}
+        self._sent = itertools.count()
+        self._queues: dict[str, deque[Ticket]] = defaultdict(deque)
+        self._under_way: dict[str, Ticket] = {}
 
-    def send(self, site: str, packet: Packet) -> str:
-        nodes = self._nodes()
-        records = to_records(packet, simulated_folder=str(self._folders / site))
-        message = Message(records, nodes[next(self._turns) % len(nodes)], "train", ttl=_LIFETIME)
-        [ticket] = self._grid.push_messages([message])
-        self._pending.add(ticket)
+    def send(self, site: str, packet: Packet) -> Ticket:
+        self._queues[site].append(ticket := Ticket(site, packet))
+        self._push_next(site)
         return ticket
 
-    def poll(self, ticket: str) -> Packet | None:
-        """Replies that come before their turn wait on disk, so memory does not grow with sites."""
-        if ticket in self._early:
-            header, file = self._early.pop(ticket)
+    def poll(self, ticket: Ticket) -> Packet | None:
+        if ticket.early:
+            header, file = ticket.early
             with file:
                 file.seek(0)
                 return Packet(header, file.read())
-        wanted = None
-        for message in self._grid.pull_messages(self._pending):
-            answered = message.metadata.reply_to_message_id
-            self._pending.remove(answered)
+        reply = None
+        for message in self._grid.pull_messages(list(self._under_way)):
             if message.has_error():  # our ClientApp itself never raises
                 log.debug("%s", message.error.reason)
-                cause = (message.error.reason or "").strip().splitlines()[-1:]
-                raise WorkerLost(f"a Ray worker died: {''.join(cause)[:300]}")
+                raise WorkerLost("a Ray worker died, perhaps for lack of memory")
+            answered = self._under_way.pop(message.metadata.reply_to_message_id)
+            self._queues[answered.site].popleft()
+            self._push_next(answered.site)
             packet = from_records(message.content)
-            if answered == ticket:
-                wanted = packet
-            elif answered in self._forgotten:
-                self._forgotten.remove(answered)
-            else:
-                file = tempfile.TemporaryFile(dir=self._folders)  # noqa: SIM115
-                file.write(packet.buffer)
-                self._early[answered] = packet.header, file
-        return wanted
+            if answered is ticket:
+                reply = packet
+            elif answered.wanted:
+                answered.early = packet.header, tempfile.TemporaryFile(dir=self._folders)  # noqa: SIM115
+                answered.early[1].write(packet.buffer)
+        return reply
 
-    def forget(self, ticket: str) -> None:
-        if ticket in self._early:
-            self._early.pop(ticket)[1].close()
-        else:
-            self._forgotten.add(ticket)
+    def forget(self, ticket: Ticket) -> None:
+        ticket.wanted = False
+
+    def _push_next(self, site: str) -> None:
+        if not self._queues[site] or (ticket := self._queues[site][0]).unsent is None:
+            return
+        records = to_records(ticket.unsent, simulated_folder=str(self._folders / site))
+        nodes = self._nodes()
+        message = Message(records, nodes[next(self._sent) % len(nodes)], "train", ttl=_LIFETIME)
+        [message_id] = self._grid.push_messages([message])
+        self._under_way[message_id], ticket.unsent = ticket, None
 
     def _nodes(self) -> list[int]:
         """The ServerApp may start before Flower has registered a node."""

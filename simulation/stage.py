@@ -21,6 +21,8 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
 }
 CONNECTION = "fedsilo"
+# Otherwise glibc gives each step's activations back to the system, and faults them in again.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def copy_app(folder: Path) -> None:
@@ -61,6 +63,7 @@ def private_environment(folder: Path, port: int) -> dict[str, str]:
     bypass = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")]))
     return {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
+        **_KEEP_FREED_MEMORY,
         **inherited,
         **QUIET,
         "HOME": str(home),

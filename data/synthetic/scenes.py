@@ -31,7 +31,7 @@ CAMERAS = {
     "tunnel": Camera(sky=(60, 65, 90), ground=(95, 95, 105), tint=(0.7, 0.75, 0.85), noise=6),
 }
 TARGET = Camera(
-    sky=(190, 200, 200), ground=(105, 125, 110), tint=(0.85, 1, 1), noise=7, fog=0.6, blur=0.6
+    sky=(190, 200, 200), ground=(105, 125, 110), tint=(0.85, 1, 1), noise=7, fog=0.45, blur=0.6
 )
 
 

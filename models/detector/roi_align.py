@@ -20,9 +20,9 @@ def roi_align(features: Tensor, boxes: Tensor, stride: int) -> Tensor:
     across = _bin_weights(cells[..., 0], cells[..., 2], width).to(features.dtype)
     down = _bin_weights(cells[..., 1], cells[..., 3], height).to(features.dtype)
     # The width goes first: it is usually the longer side, which leaves the smaller intermediate.
-    columns = across.flatten(1, 2) @ features.permute(0, 3, 2, 1).flatten(2)
-    columns = columns.view(batch, -1, BINS, height, channels)
-    return (down[:, :, None] @ columns).transpose(2, 3)
+    columns = across.flatten(1, 2) @ features.permute(0, 3, 1, 2).flatten(2)
+    columns = columns.view(batch, -1, BINS * channels, height)
+    return (down @ columns.mT).unflatten(-1, (BINS, channels))
 
 
 def _bin_weights(low: Tensor, high: Tensor, length: int) -> Tensor:

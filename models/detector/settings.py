@@ -30,9 +30,9 @@ class DetectorSettings(Settings):
     head_width: Count = 512
     short_side: Count = 375
     long_side: Count = 800
-    candidates: Count = 1000
+    candidates: Count = 600
     """Anchors that enter NMS when predicting; twice as many in training."""
-    proposals: Count = 200
+    proposals: Count = 150
     """Proposals that leave NMS when predicting; twice as many in training."""
     detections: Count = 100
     min_probability: Share = 0.05

@@ -44,7 +44,9 @@ def scan_of(model, batch):
 
 @pytest.mark.parametrize(("classes", "count"), [(1, 43_867_035), (8, 43_931_610)])
 def test_paper_has_the_published_parameter_count(classes, count):
-    parameters = list(make_task(preset="paper", classes=tuple("abcdefgh"[:classes])).build().parameters())
+    parameters = list(
+        make_task(preset="paper", classes=tuple("abcdefgh"[:classes])).build().parameters()
+    )
     assert sum(p.numel() for p in parameters) == count
     assert sum(p.numel() for p in parameters if not p.requires_grad) == 260_160
 
@@ -54,7 +56,9 @@ def test_paper_has_the_published_ema_rate_and_short_runs_scale_it():
     assert make_task(preset="paper", training={"schedule-steps": 90}).training.ema_update == 4e-2
 
 
-@pytest.mark.parametrize("backbone", ["mobilenetv3_small_050", "convnext_atto", "test_efficientnet"])
+@pytest.mark.parametrize(
+    "backbone", ["mobilenetv3_small_050", "convnext_atto", "test_efficientnet"]
+)
 def test_other_timm_backbones_train(backbone):
     task = make_task("none", model={"backbone": backbone, "frozen-stride": 4})
     model = task.build()
@@ -81,7 +85,9 @@ def test_losses_and_gradients_are_finite(adaptation, case, device):
     sum(losses.values()).backward()
     assert all(loss.isfinite() and loss.dtype == torch.float32 for loss in losses.values())
     assert all(p.grad.isfinite().all() for p in model.parameters())
-    on_target = {"none": [], "unbiased-teacher": ["rpn_class", "roi_class"]}.get(adaptation, SUPERVISED)
+    on_target = {"none": [], "unbiased-teacher": ["rpn_class", "roi_class"]}.get(
+        adaptation, SUPERVISED
+    )
     assert set(losses) == SUPERVISED | {f"target_{name}" for name in on_target}
     if case == "no pseudo-labels" and adaptation == "probabilistic-teacher":
         assert all(losses[f"target_{name}"] == 0 for name in SUPERVISED)
@@ -108,7 +114,9 @@ def test_teacher_losses_equal_the_plain_formulas():
         iou = ops.box_iou(scan.anchors.boxes, boxes[b])
         for n in ((iou.amax(1) >= 0.7) | (iou >= iou.amax(0) * (1 - 1e-5)).any(1)).nonzero()[:, 0]:
             g, o = iou[n].argmax(), scan.objectness[b, n]
-            likelihood = (1 - q[g, 2]) * functional.logsigmoid(o) + q[g, 2] * functional.logsigmoid(-o)
+            likelihood = (1 - q[g, 2]) * functional.logsigmoid(o) + q[g, 2] * functional.logsigmoid(
+                -o
+            )
             sums["rpn_class"] -= w_class[g] * likelihood
             if g != 2:
                 sums["rpn_box"] += kl(g, scan.anchors.boxes[n], (1, 1), scan.gaussians[b, n])
@@ -129,7 +137,9 @@ def test_an_untrained_detector_has_the_losses_of_chance():
     task = make_task("none")
     model = task.build()
     scan, truth = scan_of(model, make_batch([]))
-    assert anchor_losses(scan, truth, task.training)["rpn_class"].item() == pytest.approx(np.log(2), rel=0.02)
+    assert anchor_losses(scan, truth, task.training)["rpn_class"].item() == pytest.approx(
+        np.log(2), rel=0.02
+    )
     losses, _ = region_losses(model, scan, truth, task.training)
     assert losses["roi_class"].item() == pytest.approx(np.log(3), rel=0.1)
     assert losses["roi_box"] == 0
@@ -167,7 +177,9 @@ def test_anchors_adapt_through_the_target_box_term_alone():
     assert task.parameter_groups(model)[1]["weight_decay"] == 0
     losses = task.learner(model, Dataset(), {}).forward(make_batch(), 9).losses
     for name, loss in losses.items():
-        [found] = torch.autograd.grad(loss, model.anchors.log_sizes, retain_graph=True, allow_unused=True)
+        [found] = torch.autograd.grad(
+            loss, model.anchors.log_sizes, retain_graph=True, allow_unused=True
+        )
         assert (found is not None) == (name == "target_rpn_box")
 
 

@@ -22,13 +22,17 @@ A, B, C, NOWHERE = [0, 0, 20, 20], [50, 0, 70, 20], [100, 0, 120, 20], [300, 300
 
 def test_voc_all_point_ap_by_hand():
     # Hit, duplicate, miss, hit; one box is never found: (1 + 2/4) / 3.
-    scores = score_detections([found([A, A, NOWHERE, B], [0.9, 0.8, 0.7, 0.6])], [truth([A, B, C])], ["car"])
+    scores = score_detections(
+        [found([A, A, NOWHERE, B], [0.9, 0.8, 0.7, 0.6])], [truth([A, B, C])], ["car"]
+    )
     assert scores["ap50_voc"] == pytest.approx(50)
     assert scores["ap50"] == pytest.approx(100 * (34 + 33 * 0.5) / 101)
 
 
 def test_a_detection_on_a_crowd_is_not_a_mistake():
-    scores = score_detections([found([B, A], [0.9, 0.8])], [truth([A, B], crowd=[False, True])], ["car"])
+    scores = score_detections(
+        [found([B, A], [0.9, 0.8])], [truth([A, B], crowd=[False, True])], ["car"]
+    )
     assert scores == pytest.approx(dict.fromkeys(["ap50", "ap", "ap50_voc", "ap50/car"], 100))
 
 
