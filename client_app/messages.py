@@ -13,7 +13,7 @@ from fedsilo_core.settings import Count, NonNegative, Settings, Whole
 from fedsilo_core.wire import Groups, Packet
 from models.task import Scores, Task, TaskSpec
 
-HELLO, TRAIN, EVALUATE = "hello", "train", "evaluate"
+HELLO, TRAIN, EVALUATE, OWN_MODEL = "hello", "train", "evaluate", "own-model"
 Key = Annotated[str, Field(pattern=r"^[0-9a-f-]{1,40}$")]
 """Names a file at a site, so it cannot hold a path."""
 
@@ -66,8 +66,12 @@ class Request(Message):
     """The turns that checkpoints still refer to."""
     threads: Count | None = None
     precision: Precision = "auto"
-    final: bool = False
+    as_sent: bool = False
     """Score the model just as it is sent, without the site's own tensors."""
+    final: bool = False
+    """Add the scores that are too slow for every round."""
+    keep_model: bool = False
+    """Keep the trained model for `OWN_MODEL`."""
 
 
 class Hello(Settings):
@@ -90,6 +94,8 @@ class Reply(Message):
     kept_state: bool = False
     losses: dict[str, float] = {}
     scores: Scores = {}
+    on_target: dict[str, Scores] = {}
+    """Of the site's own models after training: the student, and any teacher."""
 
 
 def digests(task: Task, model: nn.Module) -> Mapping[str, str]:

@@ -8,22 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from client_app.messages import Fault, SiteFault
-from data.dataset import SiteData
+from client_app.silo import SiloData
+from data.dataset import Source
 from fedsilo_core.files import PARTIAL, read_toml
 from fedsilo_core.hardware import DeviceChoice
 from fedsilo_core.logs import logging_to
 from fedsilo_core.settings import UserPath
-from fedsilo_core.wire import Damaged, Groups, Packet, unpack
+from fedsilo_core.wire import Damaged, Groups, Packet, Tensors, unpack
 
 SITE_FILE, LOG, PROGRESS = "site.toml", "site.log", "progress.json"
-_HANDSHAKE = "handshake"
+_HANDSHAKE, _OWN_MODEL = "handshake", "own-model"
 
 
-class SiteFile(SiteData):
+class SiteFile(SiloData):
     """Only this file says where a site's data is."""
 
     name: str
     target: UserPath | None = None
+    target_test: Source | None = None
+    """If given, the site scores its own models on it after each round."""
+    target_rename: dict[str, str] = {}
     device: DeviceChoice = "auto"
 
 
@@ -55,10 +59,19 @@ class SiteFolder:
 
     def save_state(self, run: str, turn: str, state: Groups, keep: Iterable[str | None]) -> None:
         """Also drops the states that the server can no longer ask for."""
-        wanted = {self._file(run, name) for name in (_HANDSHAKE, *keep) if name}
+        wanted = {self._file(run, name) for name in (_HANDSHAKE, _OWN_MODEL, *keep) if name}
         for path in set(self._file(run, turn).parent.iterdir()) - wanted:
             path.unlink(missing_ok=True)
         Packet.of({}, state).save(self._file(run, turn))
+
+    def save_own_model(self, run: str, round_number: int, model: Tensors) -> None:
+        Packet.of({"round": round_number}, {"model": model}).save(self._file(run, _OWN_MODEL))
+
+    def load_own_model(self, run: str, round_number: int) -> Groups:
+        packet = self._load(run, _OWN_MODEL, Fault.STATE_LOST)
+        if json.loads(packet.header)["round"] != round_number:
+            raise SiteFault(Fault.STATE_LOST, f"the model of round {round_number} was not kept")
+        return unpack(packet.buffer)
 
     def _file(self, run: str, name: str) -> Path:
         return self.path / "state" / run / f"{name}.state"

@@ -3,8 +3,6 @@
 import errno
 import time
 import traceback
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,70 +11,27 @@ from client_app.local_loop import train_round
 from client_app.messages import (
     EVALUATE,
     HELLO,
+    OWN_MODEL,
     TRAIN,
     Fault,
     Hello,
     Reply,
     Request,
     SiteFault,
-    digests,
 )
+from client_app.session import Session
+from client_app.silo import Silo
 from client_app.site_folder import SiteFolder
-from data.dataset import Dataset, Sample
-from data.images import read_unlabelled
 from fedsilo_core.errors import UserError
 from fedsilo_core.hardware import choose_device, has_bfloat16, is_out_of_memory
 from fedsilo_core.logs import log
 from fedsilo_core.seeds import derive_seed
 from fedsilo_core.wire import Groups, Packet, unpack
-from models.registry import make_task
 from models.roles import copy_tensors, load_tensors, moving_keys
-from models.task import Task, device_of
+from models.task import device_of
 from strategies.base import Workspace
-from strategies.registry import strategy_class
 
 Answer = tuple[dict[str, Any], Groups]
-
-
-@dataclass(frozen=True)
-class Silo:
-    """A site's indexed data."""
-
-    name: str
-    train: Dataset[Any]
-    val: Dataset[Any] | None
-    target: list[Sample]
-
-
-class Session:
-    """What a worker keeps between the messages of one run: one model, and each site's index.
-
-    Every message overwrites all of the model that moves, so nothing passes from site to site.
-    """
-
-    def __init__(self, handshake: Packet, device: torch.device) -> None:
-        request = Request.model_validate_json(handshake.header)
-        assert request.job
-        self.run, self.job = request.run, request.job
-        self.task: Task = make_task(self.job.spec)
-        self.model = self.task.build()
-        self.digests = digests(self.task, self.model)
-        load_tensors(self.model, unpack(handshake.buffer).get("frozen", {}))
-        self.model.to(device)
-        self.roles = self.task.roles(self.model)
-        self.strategy = strategy_class(self.job.strategy)
-        self.options = self.strategy.Options.parse(self.job.strategy_options)
-        self._silos: dict[Path, Silo] = {}
-        self._targets: dict[Path | None, list[Sample]] = {None: []}
-
-    def silo(self, folder: SiteFolder) -> Silo:
-        if folder.path not in self._silos:
-            file = folder.read_file()
-            train, val = self.task.read_site(file)
-            if file.target and file.target not in self._targets:
-                self._targets[file.target] = read_unlabelled(file.target).samples
-            self._silos[folder.path] = Silo(file.name, train, val, self._targets[file.target])
-        return self._silos[folder.path]
 
 
 class Worker:
@@ -108,6 +63,8 @@ class Worker:
         silo = self._session.silo(folder)
         if request.verb == HELLO:
             fields, tensors = _greet(self._session, silo)
+        elif request.verb == OWN_MODEL:
+            fields, tensors = {}, folder.load_own_model(request.run, request.round)
         else:
             fields, tensors = _work(self._session, silo, folder, request, unpack(packet.buffer))
         seconds = time.monotonic() - started
@@ -142,7 +99,7 @@ def _work(
     )  # fmt: skip
     moving = moving_keys(session.roles)
     local = session.strategy.Site.local_keys(session.roles)
-    state = {} if request.final else folder.load_state(request.run, request.accepted)
+    state = {} if request.as_sent else folder.load_state(request.run, request.accepted)
     if "model" in received or request.verb in (TRAIN, EVALUATE):
         load_tensors(model, {key: received["model"][key] for key in moving})
     load_tensors(model, state.get("local", {}))
@@ -167,6 +124,12 @@ def _work(
         )
         tensors = half.finish({"model": copy_tensors(model, set(moving) - local)})
         state |= {"learner": learner.memory(), "local": copy_tensors(model, local)}
+        if request.keep_model:
+            folder.save_own_model(request.run, request.round, copy_tensors(model, moving))
+        if test := session.target_test(folder):
+            own = {"student": model} | learner.companions()
+            with work.autocast():
+                fields["on_target"] = {name: task.evaluate(own[name], test) for name in own}
     else:
         tensors = half.answer(request.verb)
     state["strategy"] = half.memory

@@ -1,5 +1,6 @@
 """Where a site's data is, and the index that every reader makes of it."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -11,6 +12,8 @@ from fedsilo_core.logs import log
 from fedsilo_core.settings import Settings, UserPath
 
 MAX_SKIPPED_SHARE = 0.1
+RESERVED_NAME = "target"
+"""No site may have it: results list the target beside the sites."""
 
 
 class Source(Settings):
@@ -40,6 +43,12 @@ class Sample:
     path: Path
     group: str
     """Samples of one group, such as a patient, are never split between two sets."""
+    attributes: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """The cells of its row or entry, by lower-case name, for a partition by column."""
+
+    def label_names(self) -> Sequence[str]:
+        """The kinds of thing in the image, for a partition with label skew."""
+        return ()
 
 
 SampleT = TypeVar("SampleT", bound=Sample)
@@ -57,6 +66,11 @@ class Dataset(Generic[SampleT]):
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     skipped: int = 0
+    recount: Callable[[list[SampleT]], dict[str, int]] = lambda samples: {"images": len(samples)}
+    """The reader's `counts` for other samples of this kind."""
+
+    def subset(self, samples: list[SampleT]) -> "Dataset[SampleT]":
+        return Dataset(samples, self.recount(samples), recount=self.recount)
 
     def skip(self, problem: str) -> None:
         """Record a sample that cannot be used."""

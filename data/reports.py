@@ -42,11 +42,14 @@ class ReportSample(Sample):
     """None when the table does not say."""
     study: str = ""
 
+    def label_names(self) -> list[str]:
+        return ["normal" if self.normal else "abnormal"]
+
 
 def read_reports(source: Source) -> Dataset[ReportSample]:
     """Image paths are relative to the table. Rows that the rule leaves out are counted."""
     path = source.path
-    dataset: Dataset[ReportSample] = Dataset()
+    dataset: Dataset[ReportSample] = Dataset(recount=_recount)
     drops: Counter[str] = Counter()
     kept: dict[Path, ReportSample] = {}
     for row in _read_rows(source):
@@ -58,7 +61,7 @@ def read_reports(source: Source) -> Dataset[ReportSample]:
             elif (sample := _sample(row, path.parent)).path not in kept:
                 image_size(sample.path)
                 kept[sample.path] = sample
-            elif vars(sample) == vars(kept[sample.path]):
+            elif _meaning(sample) == _meaning(kept[sample.path]):
                 drops["dropped_repeated"] += 1
             else:
                 raise UserError(f"an earlier row says something else of {sample.path}")
@@ -141,7 +144,18 @@ def _sample(row: Row, folder: Path) -> ReportSample:
     if (normal := _folded(cells["normal"])) not in _TRUTHS:
         raise UserError(f"'normal' is {cells['normal']!r}; write yes or no, or leave it empty")
     group = cells["patient"] or cells["study"] or image
-    return ReportSample(folder / image, group, _text(row), _TRUTHS[normal], cells["study"])
+    others = {name: cell for name, cell in cells.items() if name not in _TEXT_COLUMNS}
+    return ReportSample(
+        folder / image, group, _text(row), _TRUTHS[normal], cells["study"], attributes=others
+    )
+
+
+def _meaning(sample: ReportSample) -> tuple[object, ...]:
+    return sample.group, sample.report, sample.normal, sample.study
+
+
+def _recount(samples: list[ReportSample]) -> dict[str, int]:
+    return _counts(samples) | {"normal": sum(bool(sample.normal) for sample in samples)}
 
 
 def _counts(samples: list[ReportSample]) -> dict[str, int]:

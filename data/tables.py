@@ -32,7 +32,7 @@ class Table:
 
 
 def read_table(path: Path, key: str, others: Collection[str]) -> Table:
-    """The columns `key` and `others`. The header is the first row that names `key` and another."""
+    """The header is the first row that names `key` and one of `others`."""
     text = read_text(path)
     delimiter, start, header = _find_header(path, text, key, others)
     columns = (key, *others)
@@ -43,7 +43,7 @@ def read_table(path: Path, key: str, others: Collection[str]) -> Table:
     for line, cells in _records(path, text, delimiter, start):
         if any(cells) and _names(cells) != header:
             named = dict(zip(header, cells, strict=False))
-            values = {name: _value(named.get(name, "")) for name in columns}
+            values = {name: _value(named.get(name, "")) for name in (*columns, *header)}
             rows.append(Row(line, values, overflows=any(cells[len(header) :])))
     return Table(header, rows)
 

@@ -11,6 +11,7 @@ from fedsilo.clash import refuse_shadowed_packages
 refuse_shadowed_packages()
 
 if TYPE_CHECKING:
+    from fedsilo.comparing import compare as compare
     from fedsilo.inference import Model as Model
     from fedsilo.inference import evaluate as evaluate
     from fedsilo.inference import load_model as load_model
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fedsilo.running import run as run
     from fedsilo_core.errors import RunFailed as RunFailed
     from fedsilo_core.errors import UserError as UserError
+    from simulation.comparison import Comparison as Comparison
     from strategies.averaging import WeightedMean as WeightedMean
     from strategies.base import Needs as Needs
     from strategies.base import SiteHalf as SiteHalf
@@ -27,9 +29,11 @@ if TYPE_CHECKING:
     from strategies.base import Update as Update
 
 _HOMES = {
+    "fedsilo.comparing": ("compare",),
     "fedsilo.inference": ("Model", "evaluate", "load_model", "predict"),
     "fedsilo.running": ("Run", "run"),
     "fedsilo_core.errors": ("RunFailed", "UserError"),
+    "simulation.comparison": ("Comparison",),
     "strategies.averaging": ("WeightedMean",),
     "strategies.base": ("Needs", "SiteHalf", "State", "Strategy", "Update"),
 }

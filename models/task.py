@@ -141,7 +141,8 @@ class Task(Protocol):
 
     def read_site(self, site: SiteData) -> tuple[Dataset[Any], Dataset[Any] | None]:
         """Training and validation data."""
-        return self.read(site.train, site.rename), site.val and self.read(site.val, site.rename)
+        train = self.read(site.train, site.rename)
+        return train, self.read(site.val, site.rename) if site.val else None
 
     def check_counts(self, counts: Mapping[str, int]) -> None:
         """Refuse a federation that has nothing to learn from, given all sites' summed counts."""

@@ -3,15 +3,18 @@
 import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
-from data.dataset import SiteData, Source
+from client_app.silo import SiloData
+from data.dataset import RESERVED_NAME, Source
+from data.partition import Partition
 from fedsilo_core.files import FORMAT
 from fedsilo_core.hardware import DeviceChoice
 from fedsilo_core.settings import Count, Positive, Settings, UserPath, Whole
 from models.task import TaskSpec
 
-TARGET = "target"
+TARGET = RESERVED_NAME
+MOST_SITES_CROSS_SCORED = 8  # N sites cost as much as N further rounds of scoring
 
 
 class Target(Settings):
@@ -44,6 +47,18 @@ class Faults(Settings):
     checkpoints: Count = Field(2, ge=2)
 
 
+class Report(Settings):
+    """What is measured for the report. None of it changes the trained model."""
+
+    local_models: StrictBool = False
+    """Score every site's student and teacher on `target.test` after each round."""
+    cross_site: StrictBool | None = None
+    """Score each site's last model on every site's data; by default, for a few sites."""
+    samples: Whole = 2
+    """Pictures of predictions for the target and for each of the first sites."""
+    tensorboard: StrictBool = False
+
+
 class Experiment(Settings):
     format: Count = FORMAT
     task: str
@@ -59,19 +74,22 @@ class Experiment(Settings):
     """Which round's model becomes `model/`; the best is by the sites' validation."""
     demo_data: UserPath | None = None
     """Where a built-in demo's synthetic data is generated."""
-    sites: dict[str, SiteData]
+    sites: dict[str, SiloData] = {}
+    partition: Partition | None = None
+    """Instead of `sites`, which take its place once the experiment is resolved."""
+    trainers: tuple[str, ...] | None = None
+    """For baselines: only these sites train, and the others just score."""
     target: Target = Target()
     model: dict[str, Any] = {}
     training: dict[str, Any] = {}
     strategy_options: dict[str, Any] = {}
     resources: Resources = Resources()
     faults: Faults = Faults()
+    report: Report = Report()
 
     @field_validator("sites")
     @classmethod
-    def _names_suit_folders(cls, sites: dict[str, SiteData]) -> dict[str, SiteData]:
-        if not sites:
-            raise ValueError("name at least one site, as [sites.NAME]")
+    def _names_suit_folders(cls, sites: dict[str, SiloData]) -> dict[str, SiloData]:
         for name in sites:
             if not re.fullmatch(r"\w[\w .-]{0,63}", name) or name.casefold() == TARGET:
                 raise ValueError(
@@ -83,14 +101,29 @@ class Experiment(Settings):
         return dict(sorted(sites.items()))
 
     @model_validator(mode="after")
-    def _quorum_is_possible(self) -> Self:
-        if self.quorum > len(self.sites):
-            raise ValueError(f"`faults.quorum` exceeds the number of sites, {len(self.sites)}")
+    def _has_enough_sites(self) -> Self:
+        if self.sites and self.partition:
+            raise ValueError("give either [sites.NAME] or [partition], not both")
+        if not self.sites and not self.partition:
+            raise ValueError("name at least one site, as [sites.NAME], or give a [partition]")
+        if strangers := set(self.trainers or ()) - self.sites.keys():
+            raise ValueError(f"`trainers` names '{min(strangers)}', which is not a site")
+        if self.sites and self.quorum > (count := len(self.training_sites)):
+            raise ValueError(f"`faults.quorum` exceeds the number of sites, {count}")
         return self
 
     @property
+    def training_sites(self) -> list[str]:
+        return [name for name in self.sites if not self.trainers or name in self.trainers]
+
+    @property
+    def scores_across_sites(self) -> bool:
+        affordable = 1 < len(self.training_sites) <= MOST_SITES_CROSS_SCORED
+        return affordable if self.report.cross_site is None else self.report.cross_site
+
+    @property
     def quorum(self) -> int:
-        return self.faults.quorum or len(self.sites) // 2 + 1
+        return self.faults.quorum or len(self.training_sites) // 2 + 1
 
     @property
     def spec(self) -> TaskSpec:

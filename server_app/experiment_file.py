@@ -5,11 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from client_app.silo import SiloReader
+from data.partition import Partition, Split
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.files import check_format, read_toml
 from fedsilo_core.settings import Typed
 from models.registry import task_class, task_folders
+from models.task import Task
 from server_app.experiment import Experiment, merged
+from server_app.tensorboard_log import require_tensorboard
 from strategies.registry import check_experiment, resolve_name, strategy_class
 
 DEMO = "demo-"
@@ -17,6 +21,13 @@ DEMO = "demo-"
 
 def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -> Experiment:
     """`overrides` has dotted keys. A demo's data will lie in `out`; nothing is written yet."""
+    return resolve(*read_values(name, overrides, out))
+
+
+def read_values(
+    name: str | Path, overrides: Mapping[str, Any], out: Path
+) -> tuple[dict[str, Any], Path]:
+    """The unchecked settings, and the path of their file."""
     path = Path(name).expanduser().absolute()
     demos = {DEMO + task: task for task in task_folders()}
     if str(name) in demos:
@@ -30,9 +41,7 @@ def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -
         raise UserError(f"there is no experiment file {path}; the demos are {', '.join(demos)}")
     for key, value in overrides.items():
         values = merged(values, _nested(key.split("."), value))
-    experiment = _resolve(values, path.parent)
-    check_format(experiment.format, path)
-    return experiment
+    return values, path
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -46,6 +55,23 @@ def parse_override(text: str) -> tuple[str, Any]:
         return key.strip(), value.strip()
 
 
+def parse_variation(text: str) -> tuple[str, list[Any]]:
+    """`KEY=A,B`. A comma within a TOML list, table or quoted text does not end a value."""
+    key, _, listed = text.partition("=")
+    values, pending = [], ""
+    for piece in listed.split(","):
+        pending += piece
+        _, value = parse_override(f"{key}={pending}")
+        if value == pending.strip() and value.startswith(("[", "{", '"', "'")):
+            pending += ","
+        else:
+            values.append(value)
+            pending = ""
+    if pending or "" in values:
+        raise UserError(f"expected KEY=A,B, such as strategy=fedavg,fada, not '{text}'")
+    return key.strip(), values
+
+
 def _nested(keys: list[str], value: Any) -> Any:
     if keys:
         return {keys[0]: _nested(keys[1:], value)}
@@ -54,8 +80,16 @@ def _nested(keys: list[str], value: Any) -> Any:
     return Typed(value) if isinstance(value, str | Path) else value
 
 
-def _resolve(values: dict[str, Any], folder: Path) -> Experiment:
+def strategy_name(values: dict[str, Any], file: Path) -> str:
+    """The raw value still knows whether it was typed, and so where a relative path starts."""
+    given = Experiment.parse(values, folder=file.parent)
+    return resolve_name(values.get("strategy", given.strategy), file.parent)
+
+
+def resolve(values: dict[str, Any], file: Path) -> Experiment:
+    folder = file.parent
     given = Experiment.parse(values, folder=folder)
+    check_format(given.format, file)
     kind = task_class(given.task)
     if given.preset not in kind.presets:
         raise UserError(unknown_name("preset", given.preset, kind.presets))
@@ -69,39 +103,53 @@ def _resolve(values: dict[str, Any], folder: Path) -> Experiment:
 
     model = kind.Model.parse(given.model, "model", folder)
     training = kind.Training.parse(given.training, "training", folder)
-    # The raw value still knows whether it was typed, and so where a relative path starts.
-    strategy_name = resolve_name(values.get("strategy", given.strategy), folder)
-    strategy = strategy_class(strategy_name)
+    strategy = strategy_class(name := strategy_name(values, file))
     options = strategy.Options.parse(
         {"weighting": kind.weighting} | given.strategy_options, "strategy-options", folder
     )
     experiment = given.changed(
         {
-            "strategy": strategy_name,
+            "strategy": name,
             "adaptation": adaptation,
             "model": model.dump(),
             "training": training.dump(),
             "strategy-options": options.dump(),
         }
     )
-    check_experiment(
-        experiment.strategy,
-        strategy(options).needs,
-        kind(experiment.spec),
-        len(experiment.sites),
-        has_target=experiment.target.unlabelled is not None,
-    )
+    task = kind(experiment.spec)
     paths = dict(_data_paths(experiment)) | {f"model.{k}": p for k, p in model.paths().items()}
     for key, path in paths.items():
         generated = experiment.demo_data and path.is_relative_to(experiment.demo_data)
         if not generated and not path.exists():
             raise UserError(f"`{key}` names {path}, which does not exist")
+    if experiment.partition:
+        sites = _sites_of(experiment.partition, task)
+        experiment = experiment.changed({"sites": sites, "partition": None})
+    check_experiment(
+        experiment.strategy,
+        strategy(options).needs,
+        task,
+        len(experiment.training_sites),
+        has_target=experiment.target.unlabelled is not None,
+    )
+    if experiment.report.tensorboard:
+        require_tensorboard()
     return experiment
+
+
+def _sites_of(partition: Partition, task: Task) -> dict[str, Any]:
+    """The data is read here, since it decides which silos there are."""
+    settings, split_keys = partition.dump(), {field.alias for field in Split.model_fields.values()}
+    split = {key: value for key, value in settings.items() if key in split_keys}
+    data = {key: value for key, value in settings.items() if key not in split_keys}
+    names = SiloReader(task).parts(partition, partition)
+    return {name: data | {"part": split | {"name": name}} for name in names}
 
 
 def _data_paths(experiment: Experiment) -> Iterator[tuple[str, Path]]:
     tables = {f"sites.{name}": site for name, site in experiment.sites.items()}
-    for table, settings in (tables | {"target": experiment.target}).items():
-        for key, value in settings:
+    others = {"target": experiment.target, "partition": experiment.partition}
+    for table, settings in (tables | others).items():
+        for key, value in settings or ():
             if isinstance(path := getattr(value, "path", value), Path):
                 yield f"{table}.{key}", path

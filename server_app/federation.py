@@ -14,10 +14,12 @@ from models.saved import save_model
 from models.task import Scores
 from server_app.checkpoints import Checkpoint
 from server_app.checks import Rejected, check_tensors
+from server_app.cross_site import score_across_sites
 from server_app.experiment import TARGET
 from server_app.history import best_round, describe_round
 from server_app.opening import Opening
 from server_app.sites import BelowQuorum, RoundSites
+from server_app.tensorboard_log import TensorBoardLog
 from strategies.base import State
 
 _SECONDS_BEFORE_RETRY = 60  # at most: the wait ends when the missing sites are back
@@ -33,11 +35,16 @@ class Federation:
     def run(self) -> None:
         rounds, first = self.experiment.rounds, self.checkpoint.state.round + 1
         self.folder.write_metrics(self.checkpoint.history)
+        board = None
+        if self.experiment.report.tensorboard:
+            board = TensorBoardLog(self.folder.tensorboard, self.checkpoint.history)
         started = time.monotonic()
         for number in range(first, rounds + 1):
             self._play(number)
             left = (time.monotonic() - started) / (number - first + 1) * (rounds - number)
             rows = [row for row in self.checkpoint.history if row["round"] == number]
+            if board:
+                board.add(rows)
             eta = f"  ({left / 60:.1f} min left)" * (number < rounds)
             log.info(
                 "round %d/%d  %s%s", number, rounds, describe_round(rows, self.task.headline), eta
@@ -90,14 +97,14 @@ class Federation:
                 )
 
     def _score(self, sites: RoundSites, model: Tensors, *, final: bool) -> dict[str, Scores]:
-        scores = sites.evaluate(model, final=final)
-        if self.opening.target_test:
-            load_tensors(self.work.model, model)
-            with self.work.autocast():
-                scores[TARGET] = self.task.evaluate(
-                    self.work.model, self.opening.target_test, final=final
-                )
-        return scores
+        return sites.evaluate(model, final=final) | self._on_target(model, final=final)
+
+    def _on_target(self, model: Tensors, *, final: bool = False) -> dict[str, Scores]:
+        if not (test := self.opening.target_test):
+            return {}
+        load_tensors(self.work.model, model)
+        with self.work.autocast():
+            return {TARGET: self.task.evaluate(self.work.model, test, final=final)}
 
     def _export(self) -> None:
         last = self.checkpoint.state.round
@@ -107,6 +114,10 @@ class Federation:
         other = "best" if self.experiment.export == "last" else "last"
         chosen = self._load(rounds[self.experiment.export])
         final = self._final_scores(chosen)
+        across = {}
+        if self.experiment.scores_across_sites:
+            sites = self.opening.sites(last, [])
+            across = score_across_sites(self.checkpoint, sites, self._on_target)
         self._save("model", chosen)
         for kind in rounds:
             self.folder.remove_model(f"model-{kind}")
@@ -125,6 +136,7 @@ class Federation:
             headline=self.task.headline,
             warnings=warnings,
             final=final,
+            cross_site=across,
         )
 
     def _load(self, number: int) -> Checkpoint:

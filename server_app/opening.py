@@ -30,6 +30,8 @@ from server_app.transport import Transport
 from strategies.base import State, Workspace
 from strategies.registry import check_model, strategy_class
 
+NO_VALIDATION = '`export = "best"` needs a site with `val` data'
+
 
 class Opening:
     def __init__(self, experiment: Experiment, folder: RunFolder, transport: Transport) -> None:
@@ -41,9 +43,7 @@ class Opening:
         roles = task.roles(model)
         check_model(experiment.strategy, self.strategy.needs, roles)
 
-        if experiment.demo_data and not experiment.demo_data.exists():
-            with replacing_folder(experiment.demo_data) as partial:
-                task.write_demo(partial)
+        write_demo_data(experiment, task)
         target = experiment.target
         unlabelled = _reported(read_unlabelled(target.unlabelled)) if target.unlabelled else []
         self.target_test = _reported(task.read(target.test, target.rename)) if target.test else []
@@ -75,16 +75,17 @@ class Opening:
         return self.experiment.spec.model_copy(update=changes)
 
     def sites(self, number: int, turns: list[Turns]) -> RoundSites:
-        work = self.strategy.work
+        work, experiment = self.strategy.work, self.experiment
         template = Request(
             verb="",
             run=self.checkpoint.run,
             round=number,
             threads=self.experiment.resources.cpus_per_client,
             precision=work.precision,
+            keep_model=experiment.scores_across_sites and number == experiment.rounds,
         )
-        options, quorum = self.strategy.options, self.experiment.quorum
-        return RoundSites(self.roster, self._logs, template, turns, work.roles, options, quorum)
+        rules = self.strategy.options, experiment.quorum, experiment.training_sites
+        return RoundSites(self.roster, self._logs, template, turns, work.roles, *rules)
 
     def _model(self) -> tuple[Task, nn.Module, Checkpoint]:
         """From the newest checkpoint, or else the whole initial model, which all sites share."""
@@ -132,13 +133,14 @@ class Opening:
         for cause in causes.values():
             log.warning("%s; the run starts without it", cause)
         if experiment.export == "best" and not any(h.validates for h in roster.hellos.values()):
-            raise UserError('`export = "best"` needs a site with `val` data')
+            raise UserError(NO_VALIDATION)
         counts: Counter[str] = Counter()
         for site, hello in roster.hellos.items():
             self._logs.relay(site)
             counts.update(hello.counts)
         self._task.check_counts(counts)
-        sizes = (f"{site} ({hello.counts['images']})" for site, hello in roster.hellos.items())
+        trainers = (site for site in experiment.training_sites if site in roster.hellos)
+        sizes = (f"{site} ({roster.hellos[site].counts['images']})" for site in trainers)
         log.info("sites and their training images: %s", ", ".join(sizes))
         return roster
 
@@ -159,6 +161,13 @@ class Opening:
         return self.experiment.changed(
             {"training": {"precision": precision}, "resources": {"cpus-per-client": threads}}
         )
+
+
+def write_demo_data(experiment: Experiment, task: Task) -> None:
+    """Unless it is there already: the runs of a comparison share it."""
+    if experiment.demo_data and not experiment.demo_data.exists():
+        with replacing_folder(experiment.demo_data) as partial:
+            task.write_demo(partial)
 
 
 def _reported(dataset: Dataset[Any]) -> list[Any]:

@@ -33,6 +33,7 @@ _FREE = (
     "rounds",
     "export",
     "faults.",
+    "report.",
     "resources.device",
     "resources.clients",
     "training.micro-batch",
@@ -53,6 +54,9 @@ class RunFolder:
         self.summary_file = path / "summary.json"
         self.metrics_file = path / "metrics.jsonl"
         self.log_file = path / "run.log"
+        self.report_file = path / "report.html"
+        self.samples_file = path / "samples.json"
+        self.tensorboard = path / "tensorboard"
         self.sites = path / "sites"
         self.model = path / "model"
         self.checkpoints = Checkpoints(path / "checkpoints")
@@ -73,7 +77,7 @@ class RunFolder:
     def reconcile(self, asked: Experiment) -> Experiment:
         """The experiment as it must run here: with what the run's first start fixed."""
         if not self.experiment_file.exists():
-            if self.path.is_file() or any(_is_foreign(path) for path in self.path.glob("*")):
+            if self.holds_files():
                 raise UserError(f"{self.path} is not empty and not a run folder; choose another")
         elif not (self.path / _LOCK).exists() and not self.sites.exists() and not self.summary():
             raise UserError(f"{self.path} holds an experiment.toml but is not a run folder")
@@ -81,6 +85,9 @@ class RunFolder:
             return self._continued(asked)
         steps = asked.training.get("schedule-steps", asked.rounds * asked.local_steps)
         return asked.changed({"training": {"schedule-steps": steps}})
+
+    def holds_files(self) -> bool:
+        return self.path.is_file() or any(_is_foreign(path) for path in self.path.glob("*"))
 
     def is_finished(self, experiment: Experiment) -> bool:
         summary = self.summary()
@@ -110,9 +117,15 @@ class RunFolder:
 
     def write_site_files(self, experiment: Experiment) -> None:
         """Each simulated site gets a folder and a file of its own, as a real one has."""
+        target = experiment.target
+        shared: dict[str, Any] = {
+            "target": target.unlabelled,
+            "device": experiment.resources.device,
+        }
+        if experiment.report.local_models:
+            shared |= {"target_test": target.test, "target_rename": target.rename}
         for name, site in experiment.sites.items():
-            target, device = experiment.target.unlabelled, experiment.resources.device
-            file = SiteFile(**dict(site), name=name, target=target, device=device)
+            file = SiteFile(**dict(site), **shared, name=name)
             write_atomically(self.sites / name / SITE_FILE, tomli_w.dumps(file.dump()).encode())
             (self.sites / name / PROGRESS).unlink(missing_ok=True)
 
@@ -120,13 +133,20 @@ class RunFolder:
         lines = (json.dumps({"format": FORMAT, **row}, ensure_ascii=False) for row in history)
         write_atomically(self.metrics_file, *(f"{line}\n".encode() for line in lines))
 
+    def read_metrics(self) -> list[Row]:
+        text = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
+        return [json.loads(line) for line in text.splitlines()]
+
+    def read_experiment(self) -> Experiment:
+        values = read_toml(self.experiment_file)
+        check_format(values.get("format"), self.experiment_file)
+        return Experiment.parse(values)
+
     def remove_model(self, name: str) -> None:
         shutil.rmtree(self.path / name, ignore_errors=True)
 
     def _continued(self, asked: Experiment) -> Experiment:
-        values = read_toml(self.experiment_file)
-        check_format(values.get("format"), self.experiment_file)
-        stored = Experiment.parse(values)
+        stored = self.read_experiment()
         training = {"schedule-steps": stored.training["schedule-steps"]} | asked.training
         if training["precision"] == "auto":
             training["precision"] = stored.training["precision"]
@@ -157,7 +177,7 @@ def _is_foreign(path: Path) -> bool:
 
 
 def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         flat |= (
             _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

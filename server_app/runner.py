@@ -13,6 +13,7 @@ from fedsilo_core.logs import log
 from server_app.experiment import Experiment
 from server_app.federation import Federation
 from server_app.opening import Opening
+from server_app.report.run_page import refresh_report
 from server_app.run_folder import RunFolder
 from server_app.transport import Transport
 
@@ -22,7 +23,7 @@ def run_experiment(
 ) -> None:
     """Raises `UserError` or `RunFailed`. `connect` takes the folder of the simulated sites."""
     folder.reconcile(asked)  # refuses a foreign folder before the lock file enters it
-    with folder.locked():
+    with folder.locked(), _reported(folder):
         experiment = folder.reconcile(asked)
         if folder.is_finished(experiment):
             log.info("%s is finished already, and stays as it is", folder.path)
@@ -31,8 +32,21 @@ def run_experiment(
             folder.write_experiment(experiment)
             with _copy_of_log(folder.log_file):
                 if experiment.demo_data:
-                    log.info("this demo's data is synthetic: it is generated in the run folder")
+                    log.info(
+                        "this demo's data is synthetic: it is generated in %s", experiment.demo_data
+                    )
                 Federation(Opening(experiment, folder, connect(folder.sites))).run()
+
+
+@contextlib.contextmanager
+def _reported(folder: RunFolder) -> Iterator[None]:
+    """A failed run gets a report too, but Ctrl-C does not wait for one."""
+    try:
+        yield
+    except (UserError, RunFailed):
+        refresh_report(folder)
+        raise
+    refresh_report(folder)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,9 @@
 """The sites as a strategy sees them: checked replies, a quorum, and a record of each round."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from client_app.messages import EVALUATE, Fault, Reply, Request
+from client_app.messages import EVALUATE, OWN_MODEL, Fault, Reply, Request
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Groups, Tensors, pack
 from models.roles import Role
@@ -36,15 +36,19 @@ class RoundSites(Sites):
         roles: Mapping[str, Role],
         options: Strategy.Options,
         quorum: int,
+        trainers: Sequence[str] = (),
     ) -> None:
-        """`template` holds the run and round; `turns` has an entry a checkpoint, oldest first."""
-        self.names = roster.names
+        """`template` holds the run and round; `turns` has an entry a checkpoint, oldest first.
+
+        A strategy sees only the `trainers`, if there are any; all sites score.
+        """
+        self.names = sorted(trainers) or roster.names
         self.accepted: Turns = dict(turns[-1]) if turns else {}
         self.lost_state: set[str] = set()
         self.rows: dict[str, Row] = {
             site: {"round": template.round, "site": site, "status": "ok"}
             | {"seconds": 0.0, "bytes_down": 0, "bytes_up": 0}
-            for site in self.names
+            for site in roster.names
         }
         self._roster, self._logs, self._template, self._turns = roster, logs, template, turns
         self._roles, self._options, self._quorum = roles, options, quorum
@@ -61,10 +65,13 @@ class RoundSites(Sites):
         for _ in self._open:
             pass
 
-    def evaluate(self, model: Tensors, *, final: bool = False) -> dict[str, Scores]:
+    def evaluate(
+        self, model: Tensors, *, final: bool = False, as_sent: bool = False
+    ) -> dict[str, Scores]:
         """Scores need no quorum: a site that gives none is named, and the run goes on."""
         scores = {}
-        for site, outcome in self._exchange(EVALUATE, {"model": model}, final=final):
+        how = {"final": final, "as_sent": as_sent or final}
+        for site, outcome in self._exchange(self._roster.names, EVALUATE, {"model": model}, **how):
             if isinstance(outcome, Rejected):
                 self.rows[site]["unscored"] = str(outcome)
                 if self.rows[site]["status"] == "ok":
@@ -73,9 +80,21 @@ class RoundSites(Sites):
                 scores[site] = outcome[0].scores
         return scores
 
+    def own_model(self, site: str, like: Tensors) -> Tensors | None:
+        """The site's model as it trained it in this round, if it has kept one."""
+        [(_, outcome)] = self._exchange([site], OWN_MODEL, {})
+        try:
+            if isinstance(outcome, Rejected):
+                raise outcome
+            check_tensors(outcome[1], {"model": like}, self._roles)
+        except Rejected as flaw:
+            log.warning("%s's own model is not scored: %s", site, self._logs.explain(site, flaw))
+            return None
+        return outcome[1]["model"]
+
     def _updates(self, verb: str, send: Groups, expect: Groups) -> Iterator[Update]:
         causes = []
-        for site, outcome in self._exchange(verb, send):
+        for site, outcome in self._exchange(self.names, verb, send):
             try:
                 if isinstance(outcome, Rejected):
                     raise outcome
@@ -92,7 +111,8 @@ class RoundSites(Sites):
             )
 
     def _accept(self, site: str, reply: Reply, tensors: Groups, expect: Groups) -> Update:
-        examples = {name: hello.counts["images"] for name, hello in self._roster.hellos.items()}
+        hellos = self._roster.hellos
+        examples = {name: hellos[name].counts["images"] for name in hellos if name in self.names}
         if reply.examples != examples[site]:
             raise Rejected(f"it claims {reply.examples} examples, not {examples[site]} as before")
         check_tensors(tensors, expect, self._roles)
@@ -100,6 +120,8 @@ class RoundSites(Sites):
             self.accepted[site] = reply.turn
         if reply.losses:
             self.rows[site] |= {"loss": sum(reply.losses.values()), "losses": reply.losses}
+        if reply.on_target:
+            self.rows[site]["on_target"] = reply.on_target
         return Update(site, site_weights(examples, self._options)[site], tensors, reply.losses)
 
     def _leave_out(self, site: str, rejection: Rejected) -> str:
@@ -112,17 +134,17 @@ class RoundSites(Sites):
         return explained
 
     def _exchange(
-        self, verb: str, send: Groups, *, final: bool = False
+        self, names: Sequence[str], verb: str, send: Groups, **how: bool
     ) -> Iterator[tuple[str, tuple[Reply, Groups] | Rejected]]:
         self._exchanges += 1
         turn = f"{self._template.round}-{self._exchanges}"
         requests = {
             site: self._template.model_copy(
-                update={"verb": verb, "turn": turn, "final": final}
+                update={"verb": verb, "turn": turn, **how}
                 | {"accepted": self.accepted.get(site)}
                 | {"keep": tuple(turns[site] for turns in self._turns if site in turns)}
             )
-            for site in self.names
+            for site in names
         }
         buffer = pack(send)
         for site, outcome in self._roster.exchange(requests, buffer):

@@ -5,6 +5,7 @@ from contextlib import closing
 
 from fedsilo_core.logs import log
 from server_app.jobs import Job, Outcome
+from server_app.report.run_page import refresh_report
 from simulation.launcher import run_in_process, run_through_flower
 from simulation.plan import Machine, make_plan
 from simulation.progress import live_display
@@ -19,10 +20,15 @@ def simulate(jobs: Sequence[Job], *, in_process: bool = False) -> list[Outcome]:
     outcomes: list[Outcome] = [None] * len(jobs)
     due = [n for n, (experiment, folder) in enumerate(jobs) if not folder.is_finished(experiment)]
     with live_display() as display:
+        for n in sorted(set(range(len(jobs))) - set(due)):
+            refresh_report(jobs[n][1])  # in case it was stopped between its summary and its report
         if not due:
             log.info("finished already; nothing is changed")
             return outcomes
-        widest = max((jobs[n][0] for n in due), key=lambda experiment: len(experiment.sites))
+        if len(due) < len(jobs):
+            log.info("%d of %d runs are finished already", len(jobs) - len(due), len(jobs))
+        # Of all jobs, so that the runs of a rerun get the threads that the first ones had.
+        widest = max((job[0] for job in jobs), key=lambda e: len(e.training_sites))
         if in_process:
             widest = widest.changed({"resources": {"clients": 1}})
         plan = make_plan(widest, Machine.here())
@@ -42,4 +48,8 @@ def simulate(jobs: Sequence[Job], *, in_process: bool = False) -> list[Outcome]:
                 )
                 display.follow(job)
                 outcomes[n] = next(results)
+                if outcomes[n]:
+                    refresh_report(job[1])  # Flower may have died before the run could write it
+                    if len(jobs) > 1:
+                        log.warning("this run failed, and the others go on: %s", outcomes[n])
     return outcomes

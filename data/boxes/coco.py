@@ -61,7 +61,8 @@ def _read_document(path: Path, document: dict[str, Any], index: BoxIndex) -> Non
             continue
         stated = int(entry.get("width") or size[0]), int(entry.get("height") or size[1])
         if stated == size:
-            index.add(file, size, objects[key])
+            fields = {k.lower(): str(v).strip() for k, v in entry.items() if v is not None}
+            index.add(file, size, objects[key], fields)
         else:
             index.dataset.skip(
                 f"{file} is {size[0]}x{size[1]} when upright, but {path.name} says "
@@ -72,8 +73,8 @@ def _read_document(path: Path, document: dict[str, Any], index: BoxIndex) -> Non
 def _image_folder(path: Path, some_files: list[str]) -> Path:
     here, above = path.parent, path.parent.parent
     split = path.stem.rpartition("_")[2]  # instances_train2017.json goes with train2017/
-    places = (here, here / "images", here / split, above / split, above / "images" / split)
-    places += (above / "images",)
+    places = [here, here / "images", here / split, above / split, above / "images" / split]
+    places.append(above / "images")
     return max(places, key=lambda place: sum((place / file).is_file() for file in some_files))
 
 

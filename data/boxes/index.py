@@ -19,6 +19,9 @@ class BoxSample(Sample):
     labels: np.ndarray  # int64 [N]: positions in the experiment's classes
     crowd: np.ndarray  # bool [N]: regions that count neither as objects nor as background
 
+    def label_names(self) -> list[str]:
+        return [str(label) for label in self.labels[~self.crowd]]
+
 
 def class_key(name: str) -> str:
     """Names match whatever their case, outer spaces or Unicode form."""
@@ -65,7 +68,7 @@ class BoxIndex:
         image: Path,
         size: tuple[int, int],
         objects: Sequence[tuple[Sequence[float], int, bool]],
-        group: str | None = None,
+        attributes: Mapping[str, str] | None = None,
     ) -> None:
         """`objects` are (x1 y1 x2 y2, label, crowd). Boxes are clipped; empty ones are dropped."""
         given = np.array([box for box, _, _ in objects], np.float32).reshape(-1, 4)
@@ -77,14 +80,16 @@ class BoxIndex:
         )
         labels = np.array([label for _, label, _ in objects], np.int64)
         crowd = np.array([crowd for _, _, crowd in objects], bool)
-        self.dataset.samples.append(
-            BoxSample(image, group or str(image), *size, boxes[sound], labels[sound], crowd[sound])
-        )
+        attributes = attributes or {}
+        group = attributes.get("patient") or attributes.get("group") or str(image)
+        kept = boxes[sound], labels[sound], crowd[sound]
+        self.dataset.samples.append(BoxSample(image, group, *size, *kept, attributes=attributes))
 
     def finish(self) -> Dataset[BoxSample]:
         self.dataset.require_usable(self.path)
         self.dataset.samples.sort(key=lambda sample: sample.path)
         self.dataset.counts = count_boxes(self.dataset.samples, self.classes)
+        self.dataset.recount = lambda samples: count_boxes(samples, self.classes)
         return self.dataset
 
 

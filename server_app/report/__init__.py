@@ -1,0 +1,1 @@
+"""`report.html`, for a run and for a comparison. It is made from the run folders alone."""
