@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsilo_core.digest import digest
-from fedsilo_core.errors import UserError
+from fedsilo_core.errors import UserError, unknown_name
 from server_app.experiment import Experiment
 from server_app.experiment_file import read_values, resolve, strategy_name
 from strategies.registry import strategy_class
@@ -68,6 +68,9 @@ def design_arms(
 
     designs: list[Design] = []
     for settings, values, known in drafts:
+        if unknown := values.get(OPTIONS, {}).keys() - known_to_any:
+            names = (f"{OPTIONS}.{key}" for key in known_to_any)
+            raise UserError(unknown_name("setting", f"{OPTIONS}.{min(unknown)}", names))
         foreign = known_to_any - known
         options = {k: v for k, v in values.get(OPTIONS, {}).items() if k not in foreign}
         unused = {f"{OPTIONS}.{key}" for key in foreign}

@@ -11,6 +11,7 @@ from server_app.report.records import mean
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
 _DASHES = ("", "7 3", "2 3", "9 3 2 3")
 _MOST_MARKERS = 30
+STYLES_A_DASH = len(_COLOURS)
 Point = tuple[float, float]
 
 
@@ -79,3 +80,10 @@ class Chart:
 
     def __bool__(self) -> bool:
         return bool(self.lines)
+
+
+def on_one_scale(charts: Sequence[Chart]) -> Sequence[Chart]:
+    """Charts side by side are compared by eye."""
+    for chart in charts:
+        chart.y = max((other.y for other in charts), key=lambda axis: axis.ticks[-1])
+    return charts

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from server_app.experiment import TARGET
 from server_app.report import sections
-from server_app.report.charts import Chart, Line
+from server_app.report.charts import STYLES_A_DASH, Chart, Line
 from server_app.report.page import Cell, Page, Section, Table
 from server_app.report.ranking import BETTER, WORSE, Ranking
 from server_app.report.records import COMPLETED, Arm, Measure, mean, site_mean
 
 _BASELINES = (
     "Baselines are in italics, and have no rank. A site alone takes the steps that it takes in "
-    "the federation; pooled data and the oracle take as many as all sites together. The oracle "
-    "trains on the target's labels."
+    "the federation; pooled data takes as many as all sites together. So does the oracle, "
+    "which trains on the target's own labels if the experiment has a `target.train`."
 )
 _VERDICT_STYLES = {BETTER: "good", WORSE: "bad"}
 
@@ -69,26 +69,30 @@ def _ranking(ranking: Ranking) -> Section:
         verdict = standing.difference.verdict if standing.difference else ""
         cells = [Cell(text, style) for text in row[:-1]]
         rows.append([*cells, Cell(row[-1], _VERDICT_STYLES.get(verdict, style))])
-    note = (
-        f"Differences are from {ranking.reference.name}, paired by seed: the arms of a seed share "
-        "the initial model and the order of the data. A difference is within noise when its 95% "
-        "interval (Student's t) holds zero, which does not show that the arms are equal."
+    noise = (
+        "A difference is within noise when its 95% interval (Student's t) holds zero, which does "
+        "not show that the arms are equal."
     )
     if (seeds := len(ranking.reference.runs)) < 3:
-        note += (
+        noise += (
             f" {'One seed gives no interval' if seeds == 1 else 'Two seeds give a very wide one'}"
-            "; run the same command with more --seeds, and only the new runs are trained."
+            "; run the same command with more `--seeds`, and only the new runs are trained."
         )
     if seeds > 1 and len(ranking.arms) > 2:
-        note += " Each interval stands alone, so about one equal arm in 20 will seem to differ."
-    if any(arm.baseline for arm in ranking.arms):
-        note += f" {_BASELINES}"
-    return Section(f"Ranking by {ranking.measure}", note, [Table("", header, rows, words=(1, 6))])
+        noise += " Each interval stands alone, so about one equal arm in 20 will seem to differ."
+    return Section(
+        f"Ranking by {ranking.measure}",
+        f"Differences are from {ranking.reference.name}, paired by seed.",
+        [Table("", header, rows, words=(1, 6))],
+        footnotes=[noise, *[_BASELINES] * any(arm.baseline for arm in ranking.arms)],
+    )
 
 
 def _curves(ranking: Ranking) -> Section:
     measure, by_round, by_megabytes = ranking.measure, [], []
-    for style, arm in enumerate(ranking.arms):
+    rivals = sum(not arm.baseline for arm in ranking.arms)
+    for number, arm in enumerate(ranking.arms):
+        style = number + -rivals % STYLES_A_DASH * bool(arm.baseline)  # baselines: another dash
         rounds = (item for run in arm.completed for item in run.scores_by_round().items())
         points = ((number, measure.read(scores)) for number, scores in rounds)
         by_round.append(Line.through_means(arm.name, points, style))

@@ -48,10 +48,15 @@ Block = Table | Chart | Picture
 
 class Section:
     def __init__(
-        self, title: str, note: str, blocks: Iterable[Block] = (), empty: str = ""
+        self,
+        title: str,
+        note: str,
+        blocks: Iterable[Block],
+        empty: str = "",
+        footnotes: Sequence[str] = (),
     ) -> None:
         """Without any block to show it says `empty`, or else is left out."""
-        self.title = title
+        self.title, self.footnotes = title, footnotes
         self.blocks = [block for block in blocks if block]
         self.note = note if self.blocks else empty
 

@@ -84,6 +84,7 @@ class Measure:
     def of(cls, runs: Sequence[RunRecord]) -> "Measure":
         score = task_class(runs[0].experiment.task).headline
         found = [(row["site"], row.get("scores", {}).get(score)) for r in runs for row in r.rows]
+        found += [(site, scores.get(score)) for r in runs for site, scores in r.final.items()]
         values = [(site, value) for site, value in found if value is not None]
         has_target = all(run.experiment.target.test for run in runs)
         on_target = has_target and (not values or any(site == TARGET for site, _ in values))

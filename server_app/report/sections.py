@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from server_app.experiment import MOST_SITES_CROSS_SCORED, TARGET
-from server_app.report.charts import Chart, Line
+from server_app.report.charts import Chart, Line, on_one_scale
 from server_app.report.page import Cell, Section, Table
 from server_app.report.records import Arm, Measure, RunRecord, mean
 from server_app.report.samples import stored_samples
@@ -46,7 +46,12 @@ def cautions(runs: Sequence[RunRecord]) -> list[str]:
         found.append("The data is synthetic. These scores say nothing about real images.")
     if any(_absences(run) for run in runs):
         found.append("Some sites missed rounds or gave no scores: see “Sites left out” below.")
-    return found
+    for run in (run for run in runs if run.summary):
+        if lost := {row["site"] for row in run.rows if "scores" in row} - run.final.keys():
+            found.append(
+                f"A mean over sites lacks {', '.join(sorted(lost))}: no final scores came."
+            )
+    return list(dict.fromkeys(found))
 
 
 def by_megabytes(arm: Arm, measure: Measure, style: int) -> Line:
@@ -70,13 +75,16 @@ def teacher_and_student(arms: Sequence[Arm], measure: Measure) -> Section:
             lines = [Line.through_means(n, values[n], at) for at, n in enumerate(sorted(values))]
             charts.append(Chart(arm.name, lines, f"{measure.score} on the target"))
     has_target = any(run.experiment.target.test for arm in arms for run in arm.runs)
+    adapts = any(arm.runs[0].experiment.adaptation != "none" for arm in arms)
     return Section(
-        "Teacher, student and global model",
-        "Students and teachers are each site's own after its local steps, as a mean over sites. "
-        "The global model is the round's aggregate. A teacher exists only once adaptation begins.",
-        charts,
+        "Teacher, student and global model" if adapts else "Local and global models",
+        "A student is a site's own model after its local steps, shown as a mean over sites. The "
+        "global model is the round's aggregate."
+        + " Each site has a teacher once adaptation begins, averaged likewise."
+        * adapts,
+        on_one_scale(charts),
         "The sites' own models were not scored, since that multiplies the time spent on scoring. "
-        "To see them, run with --set report.local-models=true in a new folder." * has_target,
+        "To see them, run with `--set report.local-models=true` in a new folder." * has_target,
     )
 
 
@@ -106,7 +114,7 @@ def across_sites(arms: Sequence[Arm], measure: Measure) -> Section:
         "aggregation. A row is a model and a column is data; bold is a site's own data.",
         [_grid(a.name, t, highest, measure) for a, t in zip(arms, tables, strict=True)],
         f"Not scored. It is off by default above {MOST_SITES_CROSS_SCORED} sites; to see it, run "
-        "with --set report.cross-site=true in a new folder." * is_off,
+        "with `--set report.cross-site=true` in a new folder." * is_off,
     )
 
 
@@ -141,7 +149,7 @@ def weights(arms: Sequence[Arm]) -> Section:
     if unweighted:
         none = f"{', '.join(filter(None, unweighted)) or 'This strategy'}: no weights by site."
     note = f"Each site's share in the round's global model. {none}"
-    return Section("Aggregation weights", note, [table, *charts], none)
+    return Section("Aggregation weights", note, [*on_one_scale(charts), table], none)
 
 
 def left_out(arms: Sequence[Arm]) -> Section:
@@ -184,8 +192,9 @@ def predictions(arm: Arm) -> Section:
     return Section(
         "Sample predictions",
         f"By the exported model{whose} on images at even intervals through the target and the "
-        "sites' validation data. They were drawn from local files after the run, and are part of "
-        "this file: mind that before you share it, or run with --set report.samples=0.",
+        "sites' validation data. Only confident predictions are drawn. The images are part of "
+        "this file, so mind them before you share it; a run with `--set report.samples=0` has "
+        "none.",
         pictures,
     )
 

@@ -5,15 +5,15 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
   max-width: 1060px; margin: 0 auto; padding: 24px 20px 60px; overflow-wrap: break-word }
 h1 { font-size: 24px; margin: 0 }
 h2 { font-size: 18px; margin: 36px 0 4px; padding-top: 14px; border-top: 1px solid #dde2e8 }
-.note, .facts { color: #525e6e; margin: 4px 0 14px; max-width: 90ch }
+.note, .facts { color: #525e6e; margin: 8px 0 14px }
+code { white-space: nowrap; font-size: 13px; background: #f1f3f6; padding: 1px 4px }
 .answer { font-size: 19px; font-weight: 600; margin: 18px 0 }
 .warning { background: #fff6e0; border-left: 4px solid #e69f00; margin: 8px 0; padding: 6px 12px }
 .blocks { display: flex; flex-wrap: wrap; gap: 22px 36px; align-items: flex-start }
 figure { margin: 0; max-width: 100% }
 figcaption { font-weight: 600; margin-bottom: 4px }
 .table { overflow-x: auto }
-.chart { width: 500px }
-.picture { width: 326px }
+.chart, .picture { width: 500px }
 img { width: 100%; border: 1px solid #dde2e8 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 5px 12px; text-align: right; border-bottom: 1px solid #e6eaef }
@@ -35,6 +35,13 @@ _BLOCKS = """
 {% macro stroke(line) -%}
 fill="none" stroke="{{ line.colour }}" stroke-width="2" stroke-dasharray="{{ line.dashes or 0 }}"
 {%- endmacro %}
+
+{% macro note(text) %}
+<p class="note">
+{%- for part in text.split("`") %}
+{%- if loop.index is even %}<code>{{ part }}</code>{% else %}{{ part }}{% endif %}
+{%- endfor %}</p>
+{% endmacro %}
 
 {% macro chart(c) %}
 <svg viewBox="0 0 {{ c.width }} {{ c.height }}" role="img" aria-label="{{ c.title }}">
@@ -104,7 +111,7 @@ _BODY = """
 {% for section in page.sections if section.note or section.blocks %}
 <section>
 <h2>{{ section.title }}</h2>
-<p class="note">{{ section.note }}</p>
+{{ note(section.note) }}
 <div class="blocks">
 {% for block in section.blocks %}
 <figure class="{{ block.kind }}">
@@ -116,6 +123,7 @@ _BODY = """
 </figure>
 {% endfor %}
 </div>
+{% for text in section.footnotes %}{{ note(text) }}{% endfor %}
 </section>
 {% endfor %}
 """
