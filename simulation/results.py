@@ -47,7 +47,8 @@ def write_csv(path: Path, records: Sequence[Mapping[str, Any]]) -> None:
     rows = [[record.get(column) for column in columns] for record in records]
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows(map(_never_a_formula, row) for row in [columns, *rows])
+    writer.writerow(map(_never_a_formula, columns))
+    writer.writerows(map(_never_a_formula, row) for row in rows)
     write_atomically(path, text.getvalue().encode(errors="replace"))
 
 

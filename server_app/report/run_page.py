@@ -69,7 +69,7 @@ def _answer(arm: Arm, measure: Measure) -> str:
         return f"The run is complete, but no validation or test data gave it a {measure.score}."
     answer = f"The model of round {run.summary['model_round']} scores {measure.text(score)}"
     answer += f" ({measure})."
-    if (worst := sections.worst_site(arm, measure)) and len(run.final.keys() - {TARGET}) > 1:
+    if worst := sections.worst_site(arm, measure):
         answer += f" Its worst site is {worst[0]}, with {measure.text(worst[1])}."
     return answer
 
@@ -79,9 +79,8 @@ def _scores(arm: Arm, measure: Measure) -> Section:
     final = {place: run.final[place] for place in sections.in_order(run.final)}
     every = dict.fromkeys(name for scores in final.values() for name in scores)
     target = {TARGET: final.pop(TARGET)} if TARGET in final else {}
-    worst = ""
+    worst, _ = sections.worst_site(arm, measure) or ("", 0)
     if len(final) > 1:
-        worst, _ = sections.worst_site(arm, measure) or ("", 0)
         final[_MEAN] = {name: site_mean(run.final, name) for name in every}
     final |= target
 

@@ -192,9 +192,10 @@ def predictions(arm: Arm) -> Section:
     return Section(
         "Sample predictions",
         f"By the exported model{whose} on images at even intervals through the target and the "
-        "sites' validation data. Only confident predictions are drawn. The images are part of "
-        "this file, so mind them before you share it; a run with `--set report.samples=0` has "
-        "none.",
+        "sites' validation data. The images are part of this file, so mind them before you share "
+        "it; a run with `--set report.samples=0` has none."
+        + " Objects with a low score are not marked."
+        * bool(arm.runs[0].experiment.classes),
         pictures,
     )
 
@@ -216,4 +217,5 @@ def worst_site(arm: Arm, measure: Measure) -> tuple[str, float] | None:
     found = [
         (site, score) for site in sites if (score := arm.final(site, measure.score)) is not None
     ]
-    return min(found, key=lambda pair: pair[1], default=None)
+    all_alike = len({score for _, score in found}) < 2
+    return None if all_alike else min(found, key=lambda pair: pair[1])
