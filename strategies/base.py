@@ -63,6 +63,11 @@ class Workspace:
         """Those tensors of `model` itself, by name."""
         return {key: self.model.get_parameter(key) for key in self.trainable}
 
+    def rate_factor(self, round_number: int) -> float:
+        """The schedule's multiple of the learning rate in the middle of a round."""
+        before = (round_number - 1) * self.local_steps
+        return self.task.training.rate_factor(before + self.local_steps // 2)
+
     def target_batches(self, count: int, *stream: int | str) -> Iterator[list[Tensor]]:
         """Up to `count` target images, a forward pass at a time. `stream` names the draw."""
         rows = generator(self.seed, *stream).permutation(len(self.target))[:count]

@@ -29,7 +29,7 @@ class Distill(Strategy):
         steps: Whole | None = Field(
             None, description="the server's steps a round; if unset, half of `local-steps`"
         )
-        rate: Positive = Field(0.1, description="the multiple of the sites' learning rate")
+        rate: Positive = Field(0.3, description="the multiple of the sites' learning rate")
         target_images: Whole = Field(
             64, description="target images for the teachers' BatchNorm statistics; 0 for their own"
         )
@@ -56,7 +56,7 @@ class Distill(Strategy):
         if steps is None:
             steps = math.ceil(work.local_steps / 2)
         optimizer = training.make_optimizer(work.task.parameter_groups(student))
-        factor = self.options.rate * training.rate_factor(number * work.local_steps - 1)
+        factor = self.options.rate * work.rate_factor(number)
         rates = [group["lr"] * factor for group in optimizer.param_groups]
         parameters = list(work.parameters().values())
         count = min(work.batch_size, len(work.target))

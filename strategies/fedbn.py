@@ -4,7 +4,6 @@ The target is no site and has none of its own. So the global model takes the mea
 layers, with statistics that are estimated anew on the target's images.
 """
 
-import copy
 from collections.abc import Mapping
 
 from pydantic import Field
@@ -41,7 +40,7 @@ class FedBn(Strategy):
 
     def round(self, state: State, sites: Sites) -> State:
         mean = mean_of(sites.call("train", {"model": state.model}, {"model": state.model}))
-        model = copy.deepcopy(self.work.model)
+        model = self.work.model
         load_tensors(model, mean.result())
         adapt_statistics(self.work, model, self.options.target_images)
         keys = [key for key, role in self.work.roles.items() if role is Role.STATISTIC]

@@ -64,9 +64,8 @@ class FedSgd(Strategy):
             group | {"params": [copy_of[parameter] for parameter in group["params"]]}
             for group in work.task.parameter_groups(work.model)
         )
-        middle = (state.round - 1) * work.local_steps + work.local_steps // 2
         for group in optimizer.param_groups:
-            group["lr"] *= training.rate_factor(middle)
+            group["lr"] *= work.rate_factor(state.round)
         for key, tensor in tensors.items():
             tensor.grad = gradient[key]
             optimizer.state[tensor] = {name: by[key].clone() for name, by in state.memory.items()}

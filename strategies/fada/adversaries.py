@@ -11,6 +11,7 @@ from torch.nn import functional
 
 WIDTH = 128
 _LEARNING_RATE = 1e-3
+_BETAS = (0.5, 0.999)  # with more momentum, the players circle each other
 _LARGEST_STATISTIC = 5.0  # unbounded, the information estimate diverges on a small batch
 
 
@@ -84,7 +85,8 @@ def _mlp(inputs: int, outputs: int) -> nn.Module:
 
 def _optimizer(*networks: nn.Module) -> torch.optim.Optimizer:
     """Apart from the model's, whose rate would not suit and whose clipping they would disturb."""
-    return torch.optim.Adam(nn.ModuleList(networks).parameters(), _LEARNING_RATE, foreach=True)
+    parameters = nn.ModuleList(networks).parameters()
+    return torch.optim.Adam(parameters, _LEARNING_RATE, _BETAS, foreach=True)
 
 
 def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -12,13 +12,16 @@ from fedsilo_core.seeds import generator
 from fedsilo_core.wire import Tensors
 from models.roles import load_tensors
 from strategies.base import Workspace
+from strategies.target_statistics import adapt_statistics
 
 _RESTARTS = 20
 
 
 def target_gap(work: Workspace, tensors: Tensors, images: int, clusters: int) -> float:
     """The gap statistic of one model. Every model meets the same images and k-means seed."""
-    load_tensors(work.model.eval(), tensors)
+    load_tensors(work.model, tensors)
+    # Or the statistic would mostly tell how far a site's lighting is from the target's.
+    adapt_statistics(work, work.model, images)
     with torch.no_grad(), work.autocast():
         batches = work.target_batches(images, "fada")
         features = torch.cat([work.task.features(work.model, batch) for batch in batches])
