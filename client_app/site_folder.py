@@ -1,7 +1,6 @@
 """A site's own file, and what the site keeps beside it: log, progress and state."""
 
 import json
-import logging
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +11,7 @@ from client_app.silo import SiloData
 from data.dataset import Source
 from fedsilo_core.files import PARTIAL, read_toml
 from fedsilo_core.hardware import DeviceChoice
-from fedsilo_core.logs import logging_to
+from fedsilo_core.logs import LogFile, logging_to
 from fedsilo_core.settings import UserPath
 from fedsilo_core.wire import Damaged, Groups, Packet, Tensors, unpack
 
@@ -39,9 +38,7 @@ class SiteFolder:
         return SiteFile.parse(read_toml(self.path / SITE_FILE), folder=self.path)
 
     def logging(self) -> AbstractContextManager[None]:
-        handler = logging.FileHandler(self.path / LOG, encoding="utf-8", delay=True)
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        return logging_to(handler)
+        return logging_to(LogFile(self.path / LOG))
 
     def show_progress(self, **progress: Any) -> None:
         partial = self.path / (PROGRESS + PARTIAL)

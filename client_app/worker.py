@@ -1,6 +1,5 @@
 """Answers the server's messages. One worker may serve several sites in turn."""
 
-import errno
 import time
 import traceback
 from typing import Any
@@ -23,6 +22,7 @@ from client_app.session import Session
 from client_app.silo import Silo
 from client_app.site_folder import SiteFolder
 from fedsilo_core.errors import UserError
+from fedsilo_core.files import DISK_FULL
 from fedsilo_core.hardware import choose_device, has_bfloat16, is_out_of_memory
 from fedsilo_core.logs import log
 from fedsilo_core.seeds import derive_seed
@@ -149,6 +149,6 @@ def _diagnose(error: Exception) -> tuple[Fault, str]:
             "out of memory; lower `training.micro-batch`, which keeps the batch size, or run "
             "fewer sites at once with `resources.clients`"
         )
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
         return Fault.DISK_FULL, f"the disk is full: cannot write {error.filename}"
     return Fault.INTERNAL, f"{type(error).__name__}: {error}"

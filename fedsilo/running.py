@@ -1,10 +1,12 @@
 """Running an experiment from Python."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedsilo_core.logs import log
 from models.task import Scores
 from server_app.experiment_file import load_experiment
 from server_app.run_folder import RunFolder, new_run_path
@@ -44,7 +46,12 @@ def run(
     """
     folder = RunFolder(Path(out).expanduser().resolve() if out else new_run_path(experiment))
     job = load_experiment(experiment, settings or {}, folder.path), folder
-    [failure] = simulate([job], in_process=in_process)
+    try:
+        [failure] = simulate([job], in_process=in_process)
+    except KeyboardInterrupt:
+        again = shlex.quote(str(folder.path))
+        log.warning("interrupted; to continue, run the same command with --out %s", again)
+        raise
     if failure:
         raise failure
     return Run(folder.path, folder.summary())

@@ -1,5 +1,6 @@
 """Reading users' files, and writing ours whole or not at all."""
 
+import errno
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from fedsilo_core.errors import UserError
 FORMAT = 1
 """The version of everything that is stored: run folders, checkpoints and models."""
 PARTIAL = ".partial"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def read_text(path: Path) -> str:

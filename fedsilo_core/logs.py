@@ -2,16 +2,36 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 log = logging.getLogger("fedsilo")
 
 
+class LogFile(logging.FileHandler):
+    """Stays silent on a full disk, which is reported by the write that matters."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """The default prints a traceback."""
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 @contextmanager
-def logging_to(handler: logging.Handler) -> Iterator[None]:
-    """Send all messages to this handler alone, and close it afterwards."""
+def logging_to(handler: logging.Handler, *, alone: bool = True) -> Iterator[None]:
+    """Send all messages to this handler, `alone` or beside the others, and close it afterwards."""
     before = log.handlers, log.level, log.propagate
-    log.handlers, log.propagate = [handler], False
+    log.handlers, log.propagate = [*([] if alone else log.handlers), handler], False
     log.setLevel(logging.DEBUG)
     try:
         yield

@@ -1,15 +1,14 @@
 """Takes one experiment in one folder to its end, and leaves its true status there."""
 
 import contextlib
-import errno
-import logging
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fedsilo_core.errors import RunFailed, UserError
+from fedsilo_core.files import DISK_FULL
 from fedsilo_core.hardware import is_out_of_memory
-from fedsilo_core.logs import log
+from fedsilo_core.logs import LogFile, log, logging_to
 from server_app.experiment import Experiment
 from server_app.federation import Federation
 from server_app.opening import Opening
@@ -28,14 +27,11 @@ def run_experiment(
         if folder.is_finished(experiment):
             log.info("%s is finished already, and stays as it is", folder.path)
             return
-        with _failure_recorded(folder):
+        with logging_to(LogFile(folder.log_file), alone=False), _failure_recorded(folder):
             folder.write_experiment(experiment)
-            with _copy_of_log(folder.log_file):
-                if experiment.demo_data:
-                    log.info(
-                        "this demo's data is synthetic: it is generated in %s", experiment.demo_data
-                    )
-                Federation(Opening(experiment, folder, connect(folder.sites))).run()
+            if experiment.demo_data:
+                log.info("this demo's data is synthetic, generated in %s", experiment.demo_data)
+            Federation(Opening(experiment, folder, connect(folder.sites))).run()
 
 
 @contextlib.contextmanager
@@ -50,26 +46,11 @@ def _reported(folder: RunFolder) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _copy_of_log(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    log.addHandler(handler)
-    try:
-        yield
-    except Exception:
-        log.debug("%s", traceback.format_exc())
-        raise
-    finally:
-        log.removeHandler(handler)
-        with contextlib.suppress(OSError):  # a full disk is reported by the write that met it
-            handler.close()
-
-
-@contextlib.contextmanager
 def _failure_recorded(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        log.debug("%s", traceback.format_exc())
         failure = _in_plain_words(error, folder)
         with contextlib.suppress(OSError):
             folder.record_failure(failure)
@@ -79,7 +60,7 @@ def _failure_recorded(folder: RunFolder) -> Iterator[None]:
 def _in_plain_words(error: Exception, folder: RunFolder) -> Exception:
     if isinstance(error, UserError | RunFailed):
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
         return RunFailed(
             f"the disk is full: cannot write {error.filename or folder.path}. The last "
             "checkpoint is whole; free some space and run again"

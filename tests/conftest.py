@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import small_runs
+from tests.support import small_captioning, small_runs
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,11 @@ def real_data():
 def detection_experiment(tmp_path_factory):
     """The file of a tiny detection experiment: three sites, a target, two rounds."""
     return small_runs.write_detection_experiment(tmp_path_factory.mktemp("detection"))
+
+
+@pytest.fixture(scope="session")
+def captioning_experiment(tmp_path_factory):
+    return small_captioning.write_captioning_experiment(tmp_path_factory.mktemp("captioning"))
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -135,6 +135,6 @@ def _photograph(image: Image.Image, camera: Camera, rng: np.random.Generator) ->
     pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(camera.blur)), np.float32)
     # Fog thickens with distance, that is, towards the top.
     fog = camera.fog * np.linspace(1.15, 0.85, HEIGHT)[:, None, None]
-    pixels = (pixels * (1 - fog) + 215 * fog) * camera.tint
-    pixels += rng.normal(0, camera.noise, pixels.shape)
-    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    seen = (pixels * (1 - fog) + 215 * fog) * camera.tint
+    seen += rng.normal(0, camera.noise, seen.shape)
+    return Image.fromarray(seen.clip(0, 255).astype(np.uint8))

@@ -22,7 +22,7 @@ def ensemble_divergence(
     The second stage sees each image's best `regions` proposals.
     """
     canvas = views.paint(student, [views.weak(student, image) for image in images])
-    scan = student.scan(canvas, thorough=True)
+    scan = student.scan(canvas, training=True)
     boxes, real = scan.proposals[:, :regions], scan.is_proposal[:, :regions]
     found = student.regions(scan.features, boxes)
     outputs = zip(*(_outputs(teacher, canvas, boxes) for teacher in teachers), strict=True)

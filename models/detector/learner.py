@@ -56,7 +56,7 @@ class DetectorLearner(Learner):
             self.teacher = Teacher(self.model, {})
         seen = self._source_views(batch.images, adapting)
         truth = views.truth_of([*batch.samples] * (len(seen) // len(batch.images)), seen)
-        scan = self.model.scan(views.paint(self.model, seen), thorough=True)
+        scan = self.model.scan(views.paint(self.model, seen), training=True)
         focal = self.training.focal_exponent if adapting and self.adaptation == UNBIASED else 0.0
         losses, instances = region_losses(self.model, scan, truth, self.training, focal)
         losses = anchor_losses(scan, truth, self.training) | losses
@@ -94,7 +94,7 @@ class DetectorLearner(Learner):
 
     def _target_losses(self, teacher: Detector, images: Sequence[Tensor]) -> Losses:
         weak = [views.weak(self.model, image) for image in images]
-        pseudo = teacher.detect(views.paint(teacher, weak), thorough=True)
+        pseudo = teacher.detect(views.paint(teacher, weak), training=True)
         # The teacher's boxes are in the weak views, so the strong views map from those.
         zoomed = [
             views.zoom_out(views.View(v.pixels, v.size), self.training.target_zoom_out)
@@ -102,7 +102,7 @@ class DetectorLearner(Learner):
         ]
         strong = [views.strong(view, self.training.solarise) for view in zoomed]
         pseudo = pseudo._replace(boxes=views.follow(pseudo.boxes, strong))
-        scan = self.model.scan(views.paint(self.model, strong), thorough=True)
+        scan = self.model.scan(views.paint(self.model, strong), training=True)
         if self.adaptation == PROBABILISTIC:
             return teacher_losses(self.model, scan, pseudo, self.training)
         return self._hard_label_losses(scan, pseudo)

@@ -15,7 +15,7 @@ from models.detector.boxes import (
     sample,
     take,
 )
-from models.detector.network import ANCHOR_WEIGHTS, REGION_WEIGHTS, Detector, Regions, Scan
+from models.detector.network import ANCHOR_WEIGHTS, Detector, Regions, Scan
 from models.detector.settings import DetectorTraining
 from models.task import Instances
 
@@ -61,7 +61,7 @@ def region_losses(
     by_class = -regions.logits.log_softmax(-1).gather(-1, labels[..., None])[..., 0]
     if focal:
         by_class = by_class * (-torch.expm1(-by_class)).clamp(min=1e-12) ** focal
-    offsets = encode(take(truth.boxes, match), boxes, REGION_WEIGHTS)
+    offsets = encode(take(truth.boxes, match), boxes, model.settings.region_weights)
     by_box = formulas.gaussian_loss(offsets, _of_class(regions, labels)).sum(-1)
     total = drawn.sum().clamp(min=1)
     losses = {"roi_class": _sum(by_class, drawn) / total, "roi_box": _sum(by_box, positive) / total}
@@ -109,7 +109,7 @@ def teacher_losses(
     regions = model.regions(scan.features, boxes)
     by_class = -(take(targets, match) * regions.logits.log_softmax(-1)).sum(-1)
     labels = take(likeliest, match)
-    by_box = divergence(match, boxes, REGION_WEIGHTS, _of_class(regions, labels))
+    by_box = divergence(match, boxes, model.settings.region_weights, _of_class(regions, labels))
     foreground = drawn & (labels < model.classes)
     return losses | {
         "roi_class": _sum(take(class_weights, match) * by_class, drawn) / drawn.sum().clamp(min=1),

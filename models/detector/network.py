@@ -1,6 +1,7 @@
 """Gaussian Faster R-CNN: each box coordinate has a mean μ and a variance v = σ(s)."""
 
-from typing import NamedTuple
+import math
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,9 @@ from models.detector.roi_align import BINS, roi_align
 from models.detector.settings import DetectorSettings
 
 ANCHOR_WEIGHTS = (1.0, 1.0)
-REGION_WEIGHTS = (10.0, 5.0)
 PROPOSAL_NMS_IOU = 0.7
 DETECTION_NMS_IOU = 0.5
+_BACKGROUND_LOGIT = 2.5  # about the share of background in a sample
 
 
 class Canvas(NamedTuple):
@@ -44,9 +45,15 @@ class Regions(NamedTuple):
 class Pyramid(nn.Module):
     """Top-down sums of the backbone's maps (Lin et al. 2017), smoothed where regions are read."""
 
-    def __init__(self, channels: list[int], width: int) -> None:
+    def __init__(self, channels: list[int], width: int, quick: bool) -> None:
         super().__init__()
-        self.lateral = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
+        self.lateral = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(count, width, 1),
+                nn.GroupNorm(math.gcd(width, 8), width) if quick else nn.Identity(),
+            )
+            for count in channels
+        )
         self.smooth = nn.Conv2d(width, width, 3, padding=1)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
@@ -58,11 +65,14 @@ class Pyramid(nn.Module):
 
 
 class ProposalHead(nn.Module):
-    def __init__(self, channels: int, anchors: int) -> None:
+    def __init__(self, channels: int, anchors: int, quick: bool) -> None:
         super().__init__()
         self.hidden = _normal(nn.Conv2d(channels, channels, 3, padding=1), 0.01)
         self.objectness = _normal(nn.Conv2d(channels, anchors, 1), 0.01)
         self.gaussians = _normal(nn.Conv2d(channels, anchors * 8, 1), 0.01)
+        if quick:
+            nn.init.kaiming_uniform_(self.hidden.weight, a=1)
+            nn.init.constant_(cast(Tensor, self.objectness.bias), -_BACKGROUND_LOGIT)
 
     def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
         hidden = [self.hidden(features).relu_() for features in maps]
@@ -74,18 +84,21 @@ class ProposalHead(nn.Module):
 
 
 class RegionHead(nn.Module):
-    def __init__(self, channels: int, width: int, classes: int) -> None:
+    def __init__(self, channels: int, width: int, classes: int, quick: bool) -> None:
         super().__init__()
         self.first = nn.Linear(channels * BINS**2, width)
+        self.norm = nn.LayerNorm(width, elementwise_affine=False) if quick else nn.Identity()
         self.second = nn.Linear(width, width)
         for layer in (self.first, self.second):
             nn.init.kaiming_uniform_(layer.weight, a=1)
             nn.init.zeros_(layer.bias)
         self.logits = _normal(nn.Linear(width, classes + 1), 0.01)
         self.gaussians = _normal(nn.Linear(width, classes * 8), 0.001)
+        if quick:
+            nn.init.constant_(cast(Tensor, self.logits.bias)[-1:], _BACKGROUND_LOGIT)
 
     def forward(self, pooled: Tensor) -> Regions:
-        hidden = self.second(self.first(pooled.flatten(2)).relu()).relu()
+        hidden = self.second(self.norm(self.first(pooled.flatten(2))).relu()).relu()
         gaussians = self.gaussians(hidden).float().unflatten(-1, (-1, 8))
         return Regions(hidden, self.logits(hidden).float(), gaussians)
 
@@ -103,13 +116,13 @@ class Detector(nn.Module):
             frozen_stride=settings.frozen_stride,
             live_statistics=settings.live_statistics,
         )
-        width = settings.pyramid_width
-        self.pyramid = Pyramid(self.backbone.channels, width) if width else nn.Identity()
+        width, quick = settings.pyramid_width, settings.quick_heads
+        self.pyramid = Pyramid(self.backbone.channels, width, quick) if width else nn.Identity()
         channels = width or self.backbone.channels[0]
         self.anchors = Anchors(settings)
-        self.proposal_head = ProposalHead(channels, self.anchors.per_cell)
-        self.region_head = RegionHead(channels, settings.head_width, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.proposal_head = ProposalHead(channels, self.anchors.per_cell, quick)
+        self.region_head = RegionHead(channels, settings.head_width, classes, quick)
+        self.to(memory_format=torch.channels_last)
 
     def maps(self, canvas: Canvas) -> list[Tensor]:
         maps: list[Tensor] = self.pyramid(self.backbone(canvas.pixels))
@@ -120,18 +133,18 @@ class Detector(nn.Module):
         whole = functional.pad(sizes, (2, 0))[:, None]
         return roi_align(features, whole, self.settings.strides[0]).float().mean((1, 2, 3))
 
-    def scan(self, canvas: Canvas, *, thorough: bool) -> Scan:
-        """`thorough` keeps the training's numbers of proposals."""
+    def scan(self, canvas: Canvas, *, training: bool) -> Scan:
+        """`training` chooses the numbers of proposals."""
         maps = self.maps(canvas)
         anchors = self.anchors(maps)
         objectness, gaussians = self.proposal_head(maps)
-        factor = 2 if thorough else 1
+        use = 0 if training else 1
         with torch.no_grad():
-            count = min(factor * self.settings.candidates, objectness.shape[1])
+            count = min(self.settings.candidates[use], objectness.shape[1])
             scores, rows = objectness.topk(count)
             boxes = decode(take(gaussians, rows)[..., :4], anchors.boxes[rows], ANCHOR_WEIGHTS)
             boxes = clip(boxes, canvas.sizes)
-            limit = factor * self.settings.proposals
+            limit = self.settings.proposals[use]
             rows, real = suppress(boxes, scores, scores.isfinite(), PROPOSAL_NMS_IOU, limit)
             proposals = torch.where(real[..., None], take(boxes, rows), 0)
         return Scan(maps[0], canvas.sizes, anchors, objectness, gaussians, proposals, real)
@@ -141,13 +154,14 @@ class Detector(nn.Module):
         return regions
 
     @torch.no_grad()
-    def detect(self, canvas: Canvas, *, thorough: bool = False) -> Detections:
+    def detect(self, canvas: Canvas, *, training: bool = False) -> Detections:
         """The threshold is on the probability p; ranking is by p·(1 − mean v)."""
-        scan = self.scan(canvas, thorough=thorough)
+        scan = self.scan(canvas, training=training)
         regions = self.regions(scan.features, scan.proposals)
         probability = regions.logits.softmax(-1)[..., :-1]
         alive = (probability > self.settings.min_probability) & scan.is_proposal[..., None]
-        boxes = decode(regions.gaussians[..., :4], scan.proposals[:, :, None], REGION_WEIGHTS)
+        offsets, weights = regions.gaussians[..., :4], self.settings.region_weights
+        boxes = decode(offsets, scan.proposals[:, :, None], weights)
         boxes = clip(boxes.flatten(1, 2), canvas.sizes)
         variances = regions.gaussians[..., 4:].sigmoid().flatten(1, 2)
         scores = probability.flatten(1) * (1 - variances.mean(-1))

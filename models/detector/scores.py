@@ -58,6 +58,7 @@ def _coco_precision(
     scorer = hotcoco.COCOeval(truth, truth.load_res(np.concatenate(results)), "bbox")
     scorer.evaluate()
     scorer.accumulate()
+    assert scorer.eval
     return np.asarray(scorer.eval["precision"])[..., 0, -1].clip(min=0)
 
 

@@ -22,18 +22,22 @@ class DetectorSettings(Settings):
     strides: Annotated[tuple[Count, ...], Field(min_length=1)] = (8, 16, 32)
     pyramid_width: Whole = 96
     """The channels of the feature pyramid; 0 uses a single backbone map as it is."""
-    anchor_sizes: tuple[tuple[Positive, ...], ...] = ((14, 24), (40, 64), (110, 190))
+    anchor_sizes: tuple[tuple[Positive, ...], ...] = ((12, 20, 32), (45, 64, 90), (128, 180, 256))
     """√area in pixels: a list for each stride."""
     anchor_ratios: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 1, 2)
     """Height over width."""
     adapt_anchors: StrictBool = False
     head_width: Count = 512
+    quick_heads: StrictBool = True
+    """Norm layers, and a start that expects background: they learn in hundreds of steps."""
+    region_weights: tuple[Positive, Positive] = (3.0, 1.5)
+    """Of a region's centre and size offsets. Variances end at 1, so these must suit the errors."""
     short_side: Count = 375
     long_side: Count = 800
-    candidates: Count = 600
-    """Anchors that enter NMS when predicting; twice as many in training."""
-    proposals: Count = 150
-    """Proposals that leave NMS when predicting; twice as many in training."""
+    candidates: tuple[Count, Count] = (1000, 1500)
+    """Anchors that enter NMS, in training and in prediction."""
+    proposals: tuple[Count, Count] = (250, 300)
+    """Proposals that leave it."""
     detections: Count = 100
     min_probability: Share = 0.05
 
@@ -51,9 +55,11 @@ class DetectorSettings(Settings):
 
 class DetectorTraining(TrainingSettings):
     learning_rate: Positive = 5e-4
+    backbone_rate: Positive = 1.0
+    """The backbone's multiple of the learning rate."""
     anchors_sampled: Count = 256
     regions_sampled: Count = 128
-    anchor_iou: tuple[Share, Share] = (0.3, 0.6)
+    anchor_iou: tuple[Share, Share] = (0.3, 0.5)
     """Anchors are negative below the first IoU, and positive from the second."""
     source_views: Literal["strong", "weak", "both"] = "strong"
     zoom_out: Zoom = 0.5
@@ -98,12 +104,13 @@ PRESETS: dict[str, dict[str, Any]] = {
             "head-width": 128,
             "short-side": 96,
             "long-side": 160,
-            "candidates": 150,
-            "proposals": 30,
+            "candidates": [300, 150],
+            "proposals": [60, 30],
             "detections": 20,
         },
         "training": {
             "learning-rate": 3e-3,
+            "backbone-rate": 1.0,
             "anchors-sampled": 64,
             "regions-sampled": 32,
             "zoom-out": 0.8,
@@ -115,6 +122,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "rounds": 3,
         "local-steps": 3000,
         "batch-size": 16,
+        "report": {"local-models": True},
         "model": {
             "backbone": "vgg16.tv_in1k",
             "frozen-stride": 2,
@@ -122,14 +130,17 @@ PRESETS: dict[str, dict[str, Any]] = {
             "pyramid-width": 0,
             "anchor-sizes": [[128, 256, 512]],
             "head-width": 1024,
+            "quick-heads": False,
+            "region-weights": [10, 5],
             "short-side": 600,
             "long-side": 1333,
-            "candidates": 6000,
-            "proposals": 1000,
+            "candidates": [12000, 6000],
+            "proposals": [2000, 1000],
         },
         "training": {
             "optimizer": "sgd",
             "learning-rate": 0.016,
+            "backbone-rate": 1.0,
             "decay": "none",
             # The published 400 and 4,000 of 30,000 steps; α = 0.9996 at 3 × 3,000 steps.
             "warm-up": 400 / 30_000,

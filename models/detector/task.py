@@ -85,11 +85,19 @@ class Detection(Task):
             )
 
     def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
-        # Weight decay alone would shrink the anchors, and pass for adaptation.
-        anchors = cast(Detector, model).anchors.log_sizes
-        rest = [p for p in model.parameters() if p.requires_grad and p is not anchors]
-        undecayed = [{"params": [anchors], "weight_decay": 0.0}] if anchors.requires_grad else []
-        return [{"params": rest}, *undecayed]
+        detector, training = cast(Detector, model), self.training
+        heads = (detector.pyramid, detector.proposal_head, detector.region_head)
+        groups: list[tuple[Iterable[nn.Module], dict[str, float]]] = [
+            (heads, {}),
+            ([detector.backbone], {"lr": training.learning_rate * training.backbone_rate}),
+            # Weight decay alone would shrink the anchors, and pass for adaptation.
+            ([detector.anchors], {"weight_decay": 0.0}),
+        ]
+        return [
+            {"params": trained, **options}
+            for parts, options in groups
+            if (trained := [p for part in parts for p in part.parameters() if p.requires_grad])
+        ]
 
     def learner(self, model: nn.Module, train: Dataset[Any], memory: Tensors) -> Learner:
         return DetectorLearner(cast(Detector, model), self.training, self.spec.adaptation, memory)

@@ -39,7 +39,7 @@ def make_batch(boxes=((20, 30, 60, 50),), crowd=False):
 
 def scan_of(model, batch):
     seen = [views.plain(model, image) for image in batch.images]
-    return model.scan(views.paint(model, seen), thorough=True), views.truth_of(batch.samples, seen)
+    return model.scan(views.paint(model, seen), training=True), views.truth_of(batch.samples, seen)
 
 
 @pytest.mark.parametrize(("classes", "count"), [(1, 43_867_035), (8, 43_931_610)])
@@ -126,7 +126,7 @@ def test_teacher_losses_equal_the_plain_formulas():
             sums["roi_class"] -= w_class[g] * (q[g] * regions.logits[b, n].log_softmax(0)).sum()
             counts["roi_class"] += 1
             if g != 2:
-                sums["roi_box"] += kl(g, scan.proposals[b, n], (10, 5), regions.gaussians[b, n, g])
+                sums["roi_box"] += kl(g, scan.proposals[b, n], (3, 1.5), regions.gaussians[b, n, g])
                 counts["roi_box"] += 4
     ours = teacher_losses(model, scan, pseudo, task.training)
     for name, total in sums.items():
@@ -134,7 +134,7 @@ def test_teacher_losses_equal_the_plain_formulas():
 
 
 def test_an_untrained_detector_has_the_losses_of_chance():
-    task = make_task("none")
+    task = make_task("none", model={"quick-heads": False})
     model = task.build()
     scan, truth = scan_of(model, make_batch([]))
     assert anchor_losses(scan, truth, task.training)["rpn_class"].item() == pytest.approx(
@@ -174,7 +174,7 @@ def test_anchors_adapt_through_the_target_box_term_alone():
     task = make_task(model={"adapt-anchors": True})
     model = task.build()
     assert task.roles(model)["anchors.log_sizes"] is Role.TRAINABLE
-    assert task.parameter_groups(model)[1]["weight_decay"] == 0
+    assert task.parameter_groups(model)[-1]["weight_decay"] == 0
     losses = task.learner(model, Dataset(), {}).forward(make_batch(), 9).losses
     for name, loss in losses.items():
         [found] = torch.autograd.grad(
