@@ -15,7 +15,7 @@ class DetectorSettings(Settings):
     pretrained: StrictBool = True
     weights: UserPath | None = None
     """A local file with the backbone's weights, instead of a download."""
-    frozen_stride: Whole = 4
+    frozen_stride: Whole = 8
     """The backbone is frozen up to its map of this stride."""
     live_statistics: StrictBool = False
     """Whether BatchNorm layers update their statistics."""
@@ -55,16 +55,16 @@ class DetectorSettings(Settings):
 
 class DetectorTraining(TrainingSettings):
     learning_rate: Positive = 5e-4
-    backbone_rate: Positive = 1.0
+    backbone_rate: Positive = 0.2
     """The backbone's multiple of the learning rate."""
     anchors_sampled: Count = 256
     regions_sampled: Count = 128
     anchor_iou: tuple[Share, Share] = (0.3, 0.5)
     """Anchors are negative below the first IoU, and positive from the second."""
     source_views: Literal["strong", "weak", "both"] = "strong"
-    zoom_out: Zoom = 0.5
+    zoom_out: Zoom = 0.7
     """The smallest scale to which a labelled view is shrunk; 1 for none."""
-    target_zoom_out: Zoom = 0.5
+    target_zoom_out: Zoom = 0.7
     solarise: Share = 0.0
     burn_in: Share = 0.5
     """The share of the schedule that is trained without the teacher."""
