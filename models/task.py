@@ -103,6 +103,10 @@ class Task(Protocol):
     """The last is the default when there is an unlabelled target."""
     headline: ClassVar[str]
     """The score that ranks models; higher is better."""
+    second_headline: ClassVar[str] = ""
+    """The score that ranks where the data leaves `headline` undefined."""
+    tallies: ClassVar[Mapping[str, Mapping[str, str]]] = {}
+    """Counts by class that the report sets side by side: for each title, scores by label."""
     weighting: ClassVar[Weighting]
     """How sites are weighted by default."""
     has_final_scores: ClassVar[bool] = False
@@ -143,6 +147,10 @@ class Task(Protocol):
         """Training and validation data."""
         train = self.read(site.train, site.rename)
         return train, self.read(site.val, site.rename) if site.val else None
+
+    def training_notes(self, train: Dataset[Any]) -> list[str]:
+        """What a site should be told about all that it trains on, however that was put together."""
+        return []
 
     def check_counts(self, counts: Mapping[str, int]) -> None:
         """Refuse a federation that has nothing to learn from, given all sites' summed counts."""

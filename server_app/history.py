@@ -4,8 +4,18 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from models.task import Task
 from server_app.experiment import TARGET
 from server_app.sites import Row
+
+
+def headline_of(task: Task, history: Sequence[Row]) -> str:
+    """The score that chooses a round: the task's second, where no site's data defines its first."""
+    scored = [row for row in history if row.get("scores")]
+    rows = [row for row in scored if row["site"] != TARGET] or scored
+    if rows and all(row["scores"].get(task.headline) is None for row in rows):
+        return task.second_headline or task.headline
+    return task.headline
 
 
 def best_round(history: Sequence[Row], headline: str, up_to: int) -> int | None:

@@ -47,6 +47,10 @@ class Captioning(Task):
     Training = CaptionerTraining
     presets = PRESETS
     headline = "finding_f1"
+    second_headline = "rouge_l"
+    tallies: ClassVar[Mapping[str, Mapping[str, str]]] = {
+        "Finding words": {"generated": "words_generated", "true": "words_true"}
+    }
     weighting: ClassVar[Weighting] = "examples"
     has_final_scores = True
 
