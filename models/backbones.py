@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsilo_core.errors import UserError, unknown_name
+from models.backbone_weights import load_weights
 
 _PROBE_SIZE = (96, 128)
 
@@ -112,15 +113,14 @@ def _create(name: str, stages: list[int], pretrained: bool, weights: Path | None
     import timm
 
     try:
-        return timm.create_model(
-            name,
-            features_only=True,
-            out_indices=stages,
-            pretrained=pretrained or weights is not None,
-            pretrained_cfg_overlay={"file": str(weights)} if weights else None,
+        body = timm.create_model(
+            name, features_only=True, out_indices=stages, pretrained=pretrained and not weights
         )
     except Exception as error:  # the hub's client raises many kinds
         raise UserError(
-            f"cannot load the weights of '{name}' from {weights or 'the Hugging Face hub'}: "
+            f"cannot load the weights of '{name}' from the Hugging Face hub: "
             f"{error}. Without a network, name a local file in `model.weights`"
         ) from None
+    if weights:
+        load_weights(body, name, weights)
+    return body
