@@ -1,6 +1,6 @@
 """What a site holds: its own data, a part of a shared data set, or several sites' data pooled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class SiloReader:
                 sample for other in data.pooled_with for sample in self._own(other)[0].samples
             ]
             train, val = train.subset(train.samples + others), None
+        train = replace(train, notes=train.notes + self._task.training_notes(train))
         if target and target not in self._targets:
             self._targets[target] = read_unlabelled(target).samples
         return Silo(name, train, val, self._targets[target])

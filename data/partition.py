@@ -49,10 +49,33 @@ class Split(Settings):
 class Partition(Split, SiteData):
     """The table `[partition]`."""
 
+    def refuse_unused_settings(self) -> None:
+        """For the table as it was written: a resolved one spells out every default."""
+        if self.column and self.method == "even":
+            raise UserError(
+                '[partition]: an even split ignores `column`; set method = "column" or "dirichlet"'
+            )
+        if "alpha" in self.model_fields_set and self.method != "dirichlet":
+            raise UserError(
+                f"[partition]: `alpha` is for the method 'dirichlet', not '{self.method}'"
+            )
+
+
+def notes_on_groups(samples: Sequence[Sample]) -> list[str]:
+    """Says so where a table names no patient, whom a split may then cut."""
+    unnamed = [sample for sample in samples if sample.attributes.get("patient") == ""]
+    if not unnamed:
+        return []
+    units = {"study" if sample.attributes.get("study") else "image" for sample in unnamed}
+    return [
+        f"{len(unnamed)} of {len(samples)} images have no `patient`, so they are split by "
+        f"{' or '.join(sorted(units, reverse=True))}, and one patient may be on both sides"
+    ]
+
 
 def split_into_silos(train: Dataset[Any], val: Dataset[Any] | None, split: Split) -> Parts:
     """Every silo has training images. A group in both sets has the same silo in both."""
-    notes: list[str] = []
+    notes = notes_on_groups(train.samples)
     trained = _by_group(train.samples, split.seed)
     scored = _by_group(val.samples if val else [], split.seed)
     scored = {group: samples for group, samples in scored.items() if group not in trained}

@@ -12,12 +12,25 @@ from pathlib import Path
 
 from data.dataset import Dataset, Sample, Source
 from data.images import image_size
-from data.tables import Row, read_table
+from data.partition import notes_on_groups
+from data.tables import Columns, Row, read_table
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.seeds import derive_seed
 
 _TEXT_COLUMNS = ("report", "findings", "impression")
-_OPTIONAL_COLUMNS = ("patient", "study", "view", "normal")
+_COLUMNS: Columns = {
+    "image": (
+        *("imagepath", "imgpath", "imagefile", "imagefilename", "imagename"),
+        *("filepath", "path", "filename"),
+    ),
+    "report": ("reporttext",),
+    "findings": (),
+    "impression": ("impressions",),
+    "patient": ("patientid", "subjectid", "subject", "patientnumber", "mrn"),
+    "study": ("studyid", "studyinstanceuid", "studyuid", "accessionnumber", "accession"),
+    "view": ("viewposition", "projection", "frontallateral"),
+    "normal": ("isnormal",),
+}
 _FRONTAL = re.compile(r"\b(frontal|front|pa|ap|postero ?anterior|antero ?posterior)\b")
 _OTHER_VIEW = re.compile(r"\b(lateral|lat|side|[lr]?l|oblique|[lr][ap]o|decubitus|axial|coronal)\b")
 _TRUTHS = {
@@ -91,11 +104,13 @@ def split_by_group(
     train = [sample for sample in dataset.samples if sample.group not in held_out]
     val = [sample for sample in dataset.samples if sample.group in held_out]
     drops = {name: dataset.counts.get(name, 0) for name in _DROPS}
-    note = f"held out {len(held_out)} of {len(groups)} patients for validation"
-    notes = [*dataset.notes, note]
+    unnamed = notes_on_groups(dataset.samples)
+    unit = "groups" if unnamed else "patients"
+    note = f"held out {len(held_out)} of {len(groups)} {unit} for validation"
+    notes = [*dataset.notes, note, *unnamed]
     return (
-        Dataset(train, _counts(train) | drops, list(dataset.problems), notes, dataset.skipped),
-        Dataset(val, _counts(val) | dict.fromkeys(drops, 0)),
+        Dataset(train, _recount(train) | drops, list(dataset.problems), notes, dataset.skipped),
+        Dataset(val, _recount(val) | dict.fromkeys(drops, 0)),
     )
 
 
@@ -104,7 +119,7 @@ def _read_rows(source: Source) -> list[Row]:
         raise UserError(f"{source.path}: {unknown_name('report format', source.format, ['csv'])}")
     if source.path.is_dir():
         raise UserError(f"{source.path} is a folder; name the CSV file of images and reports")
-    table = read_table(source.path, "image", _TEXT_COLUMNS + _OPTIONAL_COLUMNS)
+    table = read_table(source.path, _COLUMNS)
     if not set(table.header) & set(_TEXT_COLUMNS):
         raise UserError(
             f"{source.path} needs a column 'report', or 'findings' and 'impression'; "
@@ -131,11 +146,15 @@ def _folded(cell: str) -> str:
 
 
 def _text(row: Row) -> str:
-    """On one line."""
-    report, findings, impression = (" ".join(row.cells[name].split()) for name in _TEXT_COLUMNS)
+    """Line breaks stay, since one may end a statement."""
+    report, findings, impression = (_tidy(row.cells[name]) for name in _TEXT_COLUMNS)
     if impression and findings[-1:].isalnum():
         findings += "."  # or a negation would run on into the impression
     return report or f"{findings} {impression}".strip()
+
+
+def _tidy(cell: str) -> str:
+    return "\n".join(" ".join(line.split()) for line in cell.splitlines() if line.strip())
 
 
 def _sample(row: Row, folder: Path) -> ReportSample:

@@ -3,7 +3,8 @@
 import csv
 import io
 import itertools
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from fedsilo_core.files import read_text
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_ROWS = 50
 _NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "\\n", "-", "–", "—"})
+Columns = Mapping[str, Sequence[str]]
+"""Each wanted column's other spellings, the best first, in lower case and without separators."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +30,16 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     header: list[str]
-    """In lower case, trimmed."""
+    """In lower case, trimmed, and with the wanted columns under their own names."""
     rows: list[Row]
 
 
-def read_table(path: Path, key: str, others: Collection[str]) -> Table:
-    """The header is the first row that names `key` and one of `others`."""
+def read_table(path: Path, columns: Columns) -> Table:
+    """The header is the first row that names the first of `columns` and one of the others."""
     text = read_text(path)
-    delimiter, start, header = _find_header(path, text, key, others)
-    columns = (key, *others)
-    for name in columns:
+    delimiter, start, header = _find_header(path, text, columns)
+    sources = _sources(header, columns)
+    for name in sources.values():
         if header.count(name) > 1:
             raise UserError(f"{path} has {header.count(name)} columns named '{name}'; keep one")
     rows = []
@@ -44,19 +47,28 @@ def read_table(path: Path, key: str, others: Collection[str]) -> Table:
         if any(cells) and _names(cells) != header:
             named = dict(zip(header, cells, strict=False))
             values = {name: _value(named.get(name, "")) for name in (*columns, *header)}
+            values |= {column: values[name] for column, name in sources.items()}
             rows.append(Row(line, values, overflows=any(cells[len(header) :])))
-    return Table(header, rows)
+    renamed = {name: column for column, name in sources.items()}
+    return Table([renamed.get(name, name) for name in header], rows)
 
 
-def _find_header(
-    path: Path, text: str, key: str, others: Collection[str]
-) -> tuple[str, int, list[str]]:
+def _sources(header: list[str], columns: Columns) -> dict[str, str]:
+    """The header's name for each column that it has."""
+    bare = {re.sub(r"[\W_]", "", name): name for name in header}
+    bare |= {name: name for name in header}
+    found = {c: [bare[s] for s in (c, *others) if s in bare] for c, others in columns.items()}
+    return {column: names[0] for column, names in found.items() if names}
+
+
+def _find_header(path: Path, text: str, columns: Columns) -> tuple[str, int, list[str]]:
     """The delimiter, the number of lines up to the header's end, and the header."""
+    key, *others = columns
     lines = text.split("\n", _MAX_TITLE_ROWS)[:_MAX_TITLE_ROWS]
     for start, delimiter in itertools.product(range(len(lines)), _DELIMITERS):
         line = lines[start][: csv.field_size_limit()]
         names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-        if key in names and any(name in others for name in names):
+        if key in (found := _sources(names, columns)) and len(found) > 1:
             return delimiter, start + 1, names
     first = next((line.strip()[:120] for line in lines if line.strip()), "")
     raise UserError(

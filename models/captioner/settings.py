@@ -1,8 +1,8 @@
 """The captioner's `[model]` and `[training]`, and its presets. The defaults are `small`."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share, UserPath
 from models.training import TrainingSettings
@@ -95,8 +95,8 @@ class CaptionerTraining(TrainingSettings):
     label_smoothing: Share = 0.1
     augment: Share = 0.5
     """The strength of random changes of framing and tone."""
-    stand_in_share: Share = 0.5
-    """The share of images that are compared with the stand-in, and so train it."""
+    stand_in_share: Annotated[Share, Field(gt=0)] = 0.5
+    """The share of images that are compared with the stand-in, and so train it. Scores use it."""
     bank_size: Count = 256
     """The most normal images in a site's bank."""
     bank_refresh: Count = 200

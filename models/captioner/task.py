@@ -26,6 +26,7 @@ from models.captioner.prose import readable
 from models.captioner.search import BeamSearch
 from models.captioner.settings import PRESETS, CaptionerSettings, CaptionerTraining
 from models.captioner.text.labeller import is_normal
+from models.captioner.text.language import are_english
 from models.captioner.text.scores import score_reports
 from models.captioner.text.tokenizer import (
     ReportTokenizer,
@@ -116,19 +117,21 @@ class Captioning(Task):
     def read_site(self, site: SiteData) -> tuple[Dataset[ReportSample], Dataset[ReportSample]]:
         train = self.read(site.train, site.rename)
         if site.val:
-            val = self.read(site.val, site.rename)
-        else:
-            train, val = split_by_group(train, VALIDATION_SHARE)
-            for dataset in (train, val):
-                dataset.counts["normal"] = len(_normals(dataset))
-        if self.settings.normals != "none" and not train.counts["normal"]:
-            train.notes.append("no normal images: training on the stand-in bank")
+            return train, self.read(site.val, site.rename)
+        return split_by_group(train, VALIDATION_SHARE)
+
+    def training_notes(self, train: Dataset[ReportSample]) -> list[str]:
+        notes = []
+        if self.settings.normals != "none" and not _normals(train):
+            notes.append("no normal images: training on the stand-in bank")
         if cut := self._count_too_long(train):
-            train.notes.append(
+            notes.append(
                 f"{cut} of {len(train.samples)} reports are longer than model.max-tokens "
                 f"({self.settings.max_tokens}): training reads only their start"
             )
-        return train, val
+        if self.settings.finding_loss and not are_english([s.report for s in train.samples]):
+            notes.append("model.finding-loss misreads reports that are not in English: set it to 0")
+        return notes
 
     def _count_too_long(self, dataset: Dataset[ReportSample]) -> int:
         if TOKENIZER not in self.spec.assets:  # a site checks its data before it has the model
@@ -178,12 +181,13 @@ class Captioning(Task):
         return score_reports(generated, [sample.report for sample in samples], final=final)
 
     def warnings(self, scores: Scores) -> list[str]:
-        if not scores.get("ignores_image"):
-            return []
-        return [
-            "The model seems to ignore the image: its reports fit other patients' images about as "
-            "well as their own. Do not rely on them, whatever their BLEU."
-        ]
+        texts = {
+            "not_english": "The reports do not seem to be in English, so the finding scores are "
+            f"undefined. Where no data defines {self.headline}, {self.second_headline} ranks.",
+            "ignores_image": "The model seems to ignore the image: its reports fit other patients' "
+            "images about as well as their own. Do not rely on them, whatever their BLEU.",
+        }
+        return [text for flag, text in texts.items() if scores.get(flag)]
 
     def use_normals(self, model: nn.Module, images: Iterable[Tensor]) -> None:
         """Let later predictions of this model compare with the first `bank-size` of `images`."""

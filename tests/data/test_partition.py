@@ -160,6 +160,8 @@ def test_a_table_of_reports_is_split_by_its_column(coco, tmp_path):
     [
         ({"sites.a.train": "x"}, "not both"),
         ({"partition.method": "column"}, "needs `column`"),
+        ({"partition.column": "camera"}, "ignores `column`"),
+        ({"partition.alpha": 0.5}, "`alpha` is for the method 'dirichlet'"),
         ({"partition.sites": 7}, "cannot fill 7 sites"),
         ({"partition.train": "absent.json"}, "`partition.train` names .* does not exist"),
         ({"faults.quorum": 3}, "exceeds the number of sites"),

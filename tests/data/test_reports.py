@@ -43,7 +43,9 @@ def table(count, row="scans/{n}.png,Clear.", header="image,report"):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("yes", "TRUE").replace(",no,", ",0,"),
         CLEAN.replace("/", "\\"),
-        CLEAN.replace("lungs, ", "lungs,\r\n  "),
+        CLEAN.replace("image,patient", "image_path,patient_id"),
+        CLEAN.replace("image,patient", "File Name,PatientID"),
+        CLEAN.replace("patient", "subject_id"),
         CLEAN.replace("scans/1", "image,patient,normal,report\nscans/1"),
     ],
 )
@@ -145,3 +147,24 @@ def test_real_case_notes_are_read_without_a_problem(real_data):
     assert sum(d.counts["images"] for d in datasets) == 185
     assert sum(d.counts["dropped_not_frontal"] for d in datasets) == 31
     assert not any(d.problems for d in datasets)
+
+
+def test_line_breaks_stay_in_a_report(read):
+    [sample] = read('image,report\nscans/0.png,"No edema \r\n\r\n  Effusion"').samples
+    assert sample.report == "No edema\nEffusion"
+
+
+def test_a_columns_own_name_comes_before_its_other_spellings(read):
+    header = "path,image,subject_id,study_id,ViewPosition,report"
+    dataset = read(f"{header}\nx,scans/0.png,p,s,PA,Clear.\nx,scans/1.png,p,s,LL,Clear.")
+    [sample] = dataset.samples
+    assert (sample.group, sample.study, sample.attributes["subject_id"]) == ("p", "s", "p")
+
+
+@pytest.mark.parametrize(
+    ("column", "note"),
+    [("PatientID", "of 4 patients"), ("study_id", "split by study"), ("ward", "split by image")],
+)
+def test_a_split_says_what_it_keeps_whole(read, column, note):
+    dataset = read(table(8, "scans/{n}.png,{half},Clear.", f"image,{column},report"))
+    assert note in split_by_group(dataset, 0.2)[0].notes[-1]

@@ -1,7 +1,7 @@
 """Names the findings of an English chest report by rules, minding negation.
 
-A hedged finding ("possible effusion") counts as present. Of text in another language it finds
-nothing, and calls nothing normal.
+A hedged finding ("possible effusion") counts as present. It misreads other languages, which share
+the findings' names but not the denials: ask `language.py` first.
 """
 
 import re
@@ -29,6 +29,7 @@ _NOT_A_DENIAL = _compile(phrases.NOT_A_DENIAL)
 _DENIES_NEXT = _compile(phrases.DENIES_NEXT)
 _DENIES_PREVIOUS = _compile(phrases.DENIES_PREVIOUS)
 _NEW_CLAUSE = re.compile(rf";|\b(?:{phrases.NEW_CLAUSE})\b")
+_TWO_STATEMENTS = re.compile(phrases.TWO_STATEMENTS)
 
 
 def label(report: str) -> frozenset[str]:
@@ -68,7 +69,9 @@ def _clauses(report: str) -> Iterator[str]:
     """In lower case. A denial reaches no further than its clause."""
     for sentence in split_sentences(report):
         text = _NOT_A_DENIAL.sub("~", sentence.lower().replace("-", " "))
-        yield from _NEW_CLAUSE.split(text)
+        for clause in _NEW_CLAUSE.split(text):
+            both = _TWO_STATEMENTS.fullmatch(clause)
+            yield from both.groups() if both else [clause]
 
 
 def _affirms(clause: str, mention: re.Pattern[str]) -> bool:

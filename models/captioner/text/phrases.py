@@ -80,13 +80,13 @@ NOT_A_DENIAL = _any(
 DENIES_NEXT = _any(
     r"no|not|without|neither|nor|negative for|(?:free|clear|absence) of",
     r"(?:resolution|removal|clearing) of|resolved",
-    r"(?:evaluat\w+|assess\w*|concern) (?:for|of)|history of|rule out|if",
+    r"(?:evaluat\w+|assess\w*|clinical concern) (?:for|of)|history of|rule out|if",
 )
 DENIES_PREVIOUS = _any(
     r"(?:not|no longer) (?:\w+ )?"
     r"(?:seen|present|identified|visuali[sz]ed|visible|evident|appreciated|demonstrated|detected)",
     r"absent|resolved|removed|cleared|ruled out|excluded|unlikely",
-    r"(?<=: )(?:none|no|negative)(?=\.?$)",
+    r"(?<=: )(?:none|no|negative)(?=[., ]*$)",
 )
 ANOTHER_STATEMENT = r"\b(?:is|are|persists?|remains?)\b.*(?:,|\band\b)|\b(?:with|which)\b"
 NEW_CLAUSE = _any(
@@ -94,4 +94,12 @@ NEW_CLAUSE = _any(
     r"(?:(?<=, )|(?<=and ))(?=there (?:is|are)|the (?:heart|lungs?) )",
     # "No A, small B" states B, but "No A, large B or C" is a list.
     r"(?<=, )(?=(?:small|mild|moderate|large|minimal|stable|persistent|new) (?!.*\bn?or\b))",
+    r"(?<=, )(?=(?:an?|left|right|bilateral|bibasilar|severe) \w(?!.*\bn?or\b))",
+    r"(?<=and )(?=an? )",
+    r"(?<=, )(?=\w+(?: \w+)?:)",
+)
+# "No A, B is present" states B. With a second comma or a conjunction it would be a list.
+TWO_STATEMENTS = (
+    r"([^,]*), ((?![^,]*\b(?:n?or|and|not)\b)"
+    r"[^,]*\b(?:noted|present|seen|persists?|remains?)\b[^,]*)"
 )

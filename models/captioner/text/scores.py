@@ -12,6 +12,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from models.captioner.text.agreement import Agreement, finding_table
 from models.captioner.text.constant import constant_choices
 from models.captioner.text.labeller import FINDINGS, count_mentions
+from models.captioner.text.language import are_english
 from models.captioner.text.meteor import Captions, meteor
 from models.task import Scores
 
@@ -23,9 +24,10 @@ def score_reports(generated: Sequence[str], true: Sequence[str], *, final: bool)
     """Of a whole set at once, a pair an image. Only `final` scores include METEOR."""
     if len(generated) != len(true) or not true:
         raise ValueError(f"cannot score {len(generated)} reports against {len(true)}")
-    generated, true = _one_line(generated), _one_line(true)
+    generated, true = _without_bars(generated), _without_bars(true)
     said_words, true_words = _words(generated), _words(true)
-    true_findings = finding_table(true)
+    english = are_english(true)
+    true_findings = finding_table(true) * english  # with no true finding, every F1 is undefined
     agreement = Agreement(finding_table(generated), true_findings)
 
     scores = _overlap(said_words, true_words)
@@ -45,16 +47,15 @@ def score_reports(generated: Sequence[str], true: Sequence[str], *, final: bool)
         constant["finding_f1"] = Agreement(true_findings[choices], true_findings).f1()
     scores |= {f"constant_{name}": constant.get(name) for name in _CONSTANT_SCORES}
     scores |= {f"finding_f1/{name}": f1 for name, f1 in agreement.f1_by_finding().items()}
-    return scores | _word_counts(generated, true)
+    return scores | (_word_counts(generated, true) if english else {"not_english": 1.0})
 
 
-def _one_line(reports: Sequence[str]) -> list[str]:
-    """Line breaks and bars are separators in METEOR's protocol; here they are spaces."""
-    return [" ".join(unicodedata.normalize("NFC", r).replace("|", " ").split()) for r in reports]
+def _without_bars(reports: Sequence[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", report).replace("|", " ") for report in reports]
 
 
 def _words(reports: Sequence[str]) -> list[str]:
-    """Lower case and without punctuation, as COCO scores captions.
+    """On one line, in lower case and without punctuation, as COCO scores captions.
 
     pycocoevalcap's own tokenizer would write the reports to a file in its package folder.
     """

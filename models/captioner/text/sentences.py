@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from models.captioner.text.lines import join_lines
+
 END_MARKS = ".?!。"
 _ABBREVIATIONS = ("approx", "cf", "dr", "e.g", "fig", "i.e", "mr", "mrs", "prof", "vs")
 _NOT_ABBREVIATED = "".join(rf"(?<!\b{re.escape(word)})" for word in _ABBREVIATIONS)
@@ -14,8 +16,8 @@ _ITEM_NUMBER = re.compile(r"(.*: ?)?\d{1,2}\.")
 
 
 def split_sentences(report: str) -> list[str]:
-    """Each with its mark, if it has one. A line break is only a space: reports come wrapped."""
-    text = " ".join(unicodedata.normalize("NFC", report).split())
+    """Each with its mark, if it has one."""
+    text = join_lines(unicodedata.normalize("NFC", report))
     sentences, start = [], 0
     for end in _END.finditer(text):
         sentence = text[start : end.end()].strip()

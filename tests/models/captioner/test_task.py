@@ -6,7 +6,7 @@ import safetensors.torch
 import timm
 import torch
 
-from data.dataset import SiteData
+from client_app.silo import SiloData, SiloReader
 from data.images import read_image
 from fedsilo_core.errors import UserError
 from fedsilo_core.hardware import autocast
@@ -128,10 +128,15 @@ def test_features_are_those_of_the_training_pass(make_captioning, clinic):
     torch.testing.assert_close(task.features(model, images), forward.features)
 
 
-@pytest.mark.parametrize("share", [0.0, 1.0])
+@pytest.mark.parametrize("share", [1e-9, 1.0])
 def test_the_stand_in_learns_when_the_bank_is_dropped(make_captioning, clinic, share):
     model, _ = gradients(make_captioning(training={"stand-in-share": share}), clinic)
-    assert bool(model.contrast.stand_in.grad.any()) == bool(share)
+    assert bool(model.contrast.stand_in.grad.any()) == (share == 1)
+
+
+def test_the_stand_in_cannot_be_left_untrained(make_captioning):
+    with pytest.raises(UserError, match=r"stand-in-share.*greater than 0"):
+        make_captioning(training={"stand-in-share": 0.0})
 
 
 def test_a_bank_leaves_no_trace_in_the_model(make_captioning, clinic):
@@ -200,14 +205,16 @@ def test_a_site_without_normals_trains_on_the_stand_in_and_says_so(
     folder = clinic.train.path.parent
     rows = [f"{folder}/{n}.png,no,Normal chest radiograph.{' Again.' * 9 * n}" for n in range(4)]
     (tmp_path / "all.csv").write_text("\n".join(["image,normal,report", *rows]))
-    task, site = make_captioning(), SiteData.parse({"train": "all.csv"}, folder=tmp_path)
+    task, site = make_captioning(), SiloData.parse({"train": "all.csv"}, folder=tmp_path)
 
     train, val = task.read_site(site)
 
     assert (train.counts["images"], val.counts["images"]) == (3, 1)
     assert train.counts["normal"] == val.counts["normal"] == 0
-    assert any("no normal images" in note for note in train.notes)
-    assert any("longer than model.max-tokens" in note for note in train.notes)
+    reader, part = SiloReader(task), {"name": "site-1", "sites": 1}
+    for kind in ({}, {"part": part}, {"part": part}, {"pooled-with": [site.dump()]}):
+        notes = " ".join(reader.silo("a", SiloData.parse(site.dump() | kind)).train.notes)
+        assert notes.count("no normal images") == notes.count("longer than model.max-tokens") == 1
     assert gradients(task, site)[0].contrast.stand_in.grad.any()
 
 

@@ -124,3 +124,24 @@ def test_a_missing_broken_or_silent_java_costs_only_meteor(script, tmp_path, mon
     for _ in range(2):
         assert score(GENERATED, final=True) == score(GENERATED)
     assert [m.partition(":")[0] for m in caplog.messages] == ["METEOR is left out"]
+
+
+def test_a_line_break_between_statements_counts_as_a_full_stop():
+    assert score(GENERATED, [report.replace(". ", "\n") for report in TRUE]) == score(GENERATED)
+    assert score(["Effusion."], ["No pneumothorax\nEffusion"])["finding_f1"] == 1
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Kein Pneumothorax.",
+        "Pas de pneumothorax ni de fracture.",
+        "Sin edema.",
+        "No hay edema.",
+        "Right pleural effusion 없음.",
+    ],
+)
+def test_another_language_has_no_finding_scores(report):
+    scores = score([report] * 2, [report] * 2)
+    assert {value for name, value in scores.items() if "finding" in name or "/" in name} == {None}
+    assert scores["not_english"] == scores["rouge_l"] == 1
