@@ -64,6 +64,8 @@ class Experiment(Settings):
     task: str
     preset: str = "small"
     strategy: str = "fedavg"
+    strategy_digest: str | None = None
+    """Of the code of a user's own strategy. Resolving fills it in."""
     adaptation: str = ""
     rounds: Count = 1
     local_steps: Count = 1

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,19 @@ from models.registry import task_class, task_folders
 from models.task import Task
 from server_app.experiment import Experiment, merged
 from server_app.tensorboard_log import require_tensorboard
-from strategies.registry import check_experiment, resolve_name, strategy_class
+from strategies.base import Needs, Strategy
+from strategies.registry import check_experiment, resolve_name, strategy_class, strategy_digest
 
 DEMO = "demo-"
+
+
+@contextmanager
+def _naming_unreadable_paths() -> Iterator[None]:
+    """Even asking whether a path exists fails under a folder that cannot be read."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -> Experiment:
@@ -24,6 +35,7 @@ def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -
     return resolve(*read_values(name, overrides, out))
 
 
+@_naming_unreadable_paths()
 def read_values(
     name: str | Path, overrides: Mapping[str, Any], out: Path
 ) -> tuple[dict[str, Any], Path]:
@@ -80,12 +92,14 @@ def _nested(keys: list[str], value: Any) -> Any:
     return Typed(value) if isinstance(value, str | Path) else value
 
 
+@_naming_unreadable_paths()
 def strategy_name(values: dict[str, Any], file: Path) -> str:
     """The raw value still knows whether it was typed, and so where a relative path starts."""
     given = Experiment.parse(values, folder=file.parent)
     return resolve_name(values.get("strategy", given.strategy), file.parent)
 
 
+@_naming_unreadable_paths()
 def resolve(values: dict[str, Any], file: Path) -> Experiment:
     folder = file.parent
     given = Experiment.parse(values, folder=folder)
@@ -94,6 +108,9 @@ def resolve(values: dict[str, Any], file: Path) -> Experiment:
     if given.preset not in kind.presets:
         raise UserError(unknown_name("preset", given.preset, kind.presets))
     given = Experiment.parse(merged(dict(kind.presets[given.preset]), values), folder=folder)
+
+    if given.partition:
+        given.partition.refuse_unused_settings()
 
     adaptation = given.adaptation or (kind.adaptations[-1] if given.target.unlabelled else "none")
     if adaptation not in kind.adaptations:
@@ -110,6 +127,7 @@ def resolve(values: dict[str, Any], file: Path) -> Experiment:
     experiment = given.changed(
         {
             "strategy": name,
+            "strategy-digest": strategy_digest(name),
             "adaptation": adaptation,
             "model": model.dump(),
             "training": training.dump(),
@@ -127,7 +145,7 @@ def resolve(values: dict[str, Any], file: Path) -> Experiment:
         experiment = experiment.changed({"sites": sites, "partition": None})
     check_experiment(
         experiment.strategy,
-        strategy(options).needs,
+        _needs(name, strategy, options),
         task,
         len(experiment.training_sites),
         has_target=experiment.target.unlabelled is not None,
@@ -135,6 +153,18 @@ def resolve(values: dict[str, Any], file: Path) -> Experiment:
     if experiment.report.tensorboard:
         require_tensorboard()
     return experiment
+
+
+def _needs(name: str, kind: type[Strategy], options: Strategy.Options) -> Needs:
+    try:
+        return kind(options).needs
+    except UserError:
+        raise
+    except Exception as error:  # a user's own code
+        raise UserError(
+            f"cannot make the strategy '{name}' ({type(error).__name__}: {error}). An `__init__` "
+            "of its own must take `options`, and call `super().__init__(options)`"
+        ) from None
 
 
 def _sites_of(partition: Partition, task: Task) -> dict[str, Any]:

@@ -55,9 +55,8 @@ def _centralised(name: str, data: dict[str, Any], federated: Experiment) -> Expe
 
 def _trained_by(site: str, experiment: Experiment) -> Experiment:
     plain = experiment.model_copy(update={"strategy": "fedavg", "strategy_options": {}})
-    return plain.changed(
-        {"trainers": [site], "faults": {"quorum": None}, "report": {"cross-site": False}}
-    )
+    alone = {"trainers": [site], "faults": {"quorum": None}, "report": {"cross-site": False}}
+    return plain.changed(alone | {"strategy-digest": None})
 
 
 def _without_adaptation(experiment: Experiment) -> Experiment:

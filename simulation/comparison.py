@@ -16,6 +16,7 @@ from server_app.run_folder import RunFolder
 from simulation.arms import Design
 from simulation.preflight import check_arms
 from simulation.results import arm_records, run_records, write_csv
+from simulation.schedules import on_first_schedule
 from simulation.simulate import simulate
 
 _MARKER = "comparison.json"
@@ -44,11 +45,11 @@ def run_comparison(
     designs: Sequence[Design], seeds: int, out: Path, *, in_process: bool
 ) -> Comparison:
     """Seed by seed, so that an interrupted comparison has whole pairs to show."""
-    by_arm = [[_job(design, number, out) for number in range(seeds)] for design in designs]
-    jobs = [job for of_a_seed in zip(*by_arm, strict=True) for job in of_a_seed]
     _require_own_folder(out)
     with RunFolder(out).locked():
         write_json(out / _MARKER, {"format": FORMAT})
+        jobs = on_first_schedule([_job(d, number, out) for number in range(seeds) for d in designs])
+        by_arm = [jobs[first :: len(designs)] for first in range(len(designs))]
         check_arms(
             design
             for design, own in zip(designs, by_arm, strict=True)

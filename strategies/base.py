@@ -205,6 +205,11 @@ class Strategy:
     def __init__(self, options: Options) -> None:
         self.options = options
 
+    @classmethod
+    def caveat(cls, local_steps: int) -> str:
+        """What a reader must know to judge this strategy's scores. Reports show it."""
+        return ""
+
     def round(self, state: State, sites: Sites) -> State:
         local = self.Site.local_keys(self.work.roles)
         shared = {key: tensor for key, tensor in state.model.items() if key not in local}

@@ -1,9 +1,11 @@
 """A user's own strategy: `my_rule.py:MyRule`, or `module:Class`."""
 
+import ast
 import functools
 import importlib
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -30,18 +32,44 @@ def load_custom(source: str, name: str) -> type[Strategy]:
     return strategy
 
 
+def source_digest(source: str) -> str:
+    """Of the module's file, and of the neighbours that it imports. Line endings do not count."""
+    file = getattr(_load(source), "__file__", None) or ""
+    files, texts = [Path(file)] * file.endswith(".py"), []
+    for path in files:  # grows as imports are found
+        code = path.read_bytes()
+        texts.append([line.hex() for line in code.splitlines()])
+        beside = (files[0].parent / f"{name.replace('.', '/')}.py" for name in _imports(code))
+        files += [
+            found for found in dict.fromkeys(beside) if found.is_file() and found not in files
+        ]
+    return digest(texts)
+
+
+def _imports(code: bytes) -> Iterator[str]:
+    """Every name that may be a module's."""
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = [node.module] if node.module else []
+            yield from package
+            yield from (".".join([*package, alias.name]) for alias in node.names)
+
+
 def _extends(value: object, base: type) -> bool:
     return isinstance(value, type) and issubclass(value, base)
 
 
 def _load(source: str) -> ModuleType:
-    is_file = source.endswith(".py")
-    if is_file and not Path(source).is_file():
-        raise UserError(f"`strategy` names {source}, which does not exist")
     try:
-        if is_file:
-            return _run_file(source, Path(source).read_bytes())
-        return importlib.import_module(source)
+        code = Path(source).read_bytes() if source.endswith(".py") else None
+    except FileNotFoundError:
+        raise UserError(f"`strategy` names {source}, which does not exist") from None
+    except OSError as error:
+        raise UserError(f"cannot read {source}: {error.strerror}") from None
+    try:
+        return importlib.import_module(source) if code is None else _run_file(source, code)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == source]

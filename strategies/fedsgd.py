@@ -39,15 +39,17 @@ class FedSgd(Strategy):
     Site = GradientSite
     sends = "its mean gradient, and BatchNorm statistics"
 
+    @classmethod
+    def caveat(cls, local_steps: int) -> str:
+        return (
+            f"fedsgd takes one optimiser step a round, not {local_steps}, so it learns little in "
+            "few rounds. For as many steps as the other strategies take, set `local-steps` to 1 "
+            f"and multiply `rounds` by {local_steps}."
+        ) * (local_steps > 1)
+
     def round(self, state: State, sites: Sites) -> State:
-        if state.round == 1 and (steps := self.work.local_steps) > 1:
-            log.warning(
-                "fedsgd takes one optimiser step a round, not %d, so it learns little in few "
-                "rounds. For as many steps as the other strategies take, set `local-steps` to 1 "
-                "and multiply `rounds` by %d",
-                steps,
-                steps,
-            )
+        if state.round == 1 and (caveat := self.caveat(self.work.local_steps)):
+            log.warning("%s", caveat)
         trainable = {key: state.model[key] for key in self.work.trainable}
         buffers = {key: tensor for key, tensor in state.model.items() if key not in trainable}
         expect = {"model": buffers, "gradient": trainable}

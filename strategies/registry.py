@@ -9,7 +9,7 @@ from fedsilo_core.settings import Typed
 from models.roles import Role
 from models.task import Task
 from strategies.base import Needs, Strategy
-from strategies.custom import load_custom
+from strategies.custom import load_custom, source_digest
 
 BUILT_IN = {
     "fedavg": "strategies.fedavg:FedAvg",
@@ -54,6 +54,12 @@ def strategy_class(name: str) -> type[Strategy]:
         raise UserError(unknown_name("strategy", name, BUILT_IN))
     strategy: type[Strategy] = pkgutil.resolve_name(BUILT_IN[name])
     return strategy
+
+
+def strategy_digest(name: str) -> str | None:
+    """Of a user's own code, so that a run notices an edit."""
+    source, colon, _ = name.rpartition(":")
+    return source_digest(source) if colon else None
 
 
 def check_experiment(name: str, needs: Needs, task: Task, sites: int, has_target: bool) -> None:

@@ -33,6 +33,7 @@ def comparison_page(ranking: Ranking, folder: Path) -> Page:
             _curves(ranking),
             sections.teacher_and_student(rivals, measure),
             _by_site_and_class(arms, measure),
+            *sections.tallies(arms),
             sections.across_sites(rivals, measure),
             sections.weights(rivals),
             sections.left_out(arms),

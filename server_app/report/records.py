@@ -74,7 +74,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class Measure:
-    """The task's headline score: on the target if all runs have one, else the mean over sites."""
+    """The task's headline score: on the target if all runs have one, else the mean over sites.
+
+    Where no data defines the headline, it is the task's second.
+    """
 
     score: str
     on_target: bool
@@ -82,10 +85,14 @@ class Measure:
 
     @classmethod
     def of(cls, runs: Sequence[RunRecord]) -> "Measure":
-        score = task_class(runs[0].experiment.task).headline
-        found = [(row["site"], row.get("scores", {}).get(score)) for r in runs for row in r.rows]
-        found += [(site, scores.get(score)) for r in runs for site, scores in r.final.items()]
-        values = [(site, value) for site, value in found if value is not None]
+        task = task_class(runs[0].experiment.task)
+        found = [(row["site"], row.get("scores", {})) for run in runs for row in run.rows]
+        found += [item for run in runs for item in run.final.items()]
+        defined = {name for _, own in found for name, value in own.items() if value is not None}
+        score = next(
+            (s for s in (task.headline, task.second_headline) if s in defined), task.headline
+        )
+        values = [(site, value) for site, own in found if (value := own.get(score)) is not None]
         has_target = all(run.experiment.target.test for run in runs)
         on_target = has_target and (not values or any(site == TARGET for site, _ in values))
         return cls(score, on_target, decimals_for(value for _, value in values))

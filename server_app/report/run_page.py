@@ -50,6 +50,7 @@ def _page(run: RunRecord) -> Page:
         warnings + sections.cautions([run]),
         [
             _scores(arm, measure),
+            *sections.tallies([arm]),
             _curves(arm, measure),
             sections.teacher_and_student([arm], measure),
             sections.across_sites([arm], measure),

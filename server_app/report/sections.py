@@ -4,11 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from server_app.experiment import MOST_SITES_CROSS_SCORED, TARGET
+from fedsilo_core.errors import UserError
+from models.registry import task_class
+from server_app.experiment import MOST_SITES_CROSS_SCORED, TARGET, Experiment
 from server_app.report.charts import Chart, Line, on_one_scale
 from server_app.report.page import Cell, Section, Table
 from server_app.report.records import Arm, Measure, RunRecord, mean
 from server_app.report.samples import stored_samples
+from strategies.registry import strategy_class
 
 MEGABYTES = "megabytes sent"
 TRAFFIC = "Megabytes count every round's messages, to and from all sites, scoring included."
@@ -51,7 +54,46 @@ def cautions(runs: Sequence[RunRecord]) -> list[str]:
             found.append(
                 f"A mean over sites lacks {', '.join(sorted(lost))}: no final scores came."
             )
+    found += filter(None, (_caveat(run.experiment) for run in runs))
     return list(dict.fromkeys(found))
+
+
+def _caveat(experiment: Experiment) -> str:
+    try:
+        return strategy_class(experiment.strategy).caveat(experiment.local_steps)
+    except UserError:  # a user's file that has since moved
+        return ""
+
+
+def tallies(arms: Sequence[Arm]) -> list[Section]:
+    """The task's counts by class, such as finding words, generated against true."""
+    return [
+        Section(
+            title,
+            f"Counts for the exported model, as {' / '.join(scores)}.",
+            [_tally(arm, list(scores.values())) for arm in arms],
+        )
+        for title, scores in task_class(arms[0].runs[0].experiment.task).tallies.items()
+    ]
+
+
+def _tally(arm: Arm, scores: Sequence[str]) -> Table:
+    counted = [
+        (place, name.partition("/")[2])
+        for run in arm.completed
+        for place, own in run.final.items()
+        for name in own
+        if name.partition("/")[0] in scores
+    ]
+    places = in_order(place for place, _ in counted)
+
+    def cell(place: str, kind: str) -> str:
+        finals = [run.final[place] for run in arm.completed if place in run.final]
+        means = (mean(own.get(f"{score}/{kind}", 0) for own in finals) for score in scores)
+        return " / ".join(f"{round(value or 0, 1):g}" for value in means)
+
+    kinds = sorted({kind for _, kind in counted})
+    return Table(arm.name, ["", *places], [[k, *(cell(p, k) for p in places)] for k in kinds])
 
 
 def by_megabytes(arm: Arm, measure: Measure, style: int) -> Line:

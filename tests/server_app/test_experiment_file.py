@@ -2,6 +2,7 @@ import pytest
 
 from fedsilo_core.errors import UserError
 from server_app.experiment_file import load_experiment, parse_override
+from server_app.run_folder import RunFolder
 
 
 def load(path, *settings):
@@ -83,3 +84,39 @@ def test_a_missing_or_broken_file(tmp_path):
     (tmp_path / "e.toml").write_text("task = 'detection'\nrounds = ")
     with pytest.raises(UserError, match="is not valid TOML"):
         load(tmp_path / "e.toml")
+
+
+RULE = "from strategies.fedavg import FedAvg\nimport rule_parts\nclass Rule(FedAvg):\n    pass\n"
+
+
+def test_an_edit_to_a_strategy_or_its_neighbour_is_another_setting(detection_experiment, tmp_path):
+    def loaded(rule, neighbour):
+        (tmp_path / "rule.py").write_bytes(rule.encode())
+        (tmp_path / "rule_parts.py").write_text(neighbour)
+        return load(detection_experiment, f"strategy={tmp_path}/rule.py:Rule")
+
+    run = RunFolder(tmp_path / "run")
+    run.write_experiment(run.reconcile(first := loaded(RULE, "")))
+    run.sites.mkdir()
+    run.model.mkdir()
+    assert loaded(RULE.replace("\n", "\r\n"), "") == first
+    for edited in (loaded(RULE + "A = 1", ""), loaded(RULE, "A = 1")):
+        with pytest.raises(UserError, match="other settings: `strategy-digest`"):
+            run.reconcile(edited)
+
+
+def test_a_strategy_that_cannot_be_made_is_named(detection_experiment, tmp_path):
+    rule = RULE.replace("import rule_parts", "").replace("pass", "def __init__(self): pass")
+    (tmp_path / "rule.py").write_text(rule)
+    with pytest.raises(UserError, match="must take `options`"):
+        load(detection_experiment, f"strategy={tmp_path}/rule.py:Rule")
+
+
+@pytest.mark.parametrize("setting", ["sites.tunnel.train={}/a.json", "strategy={}/rule.py:Rule"])
+def test_a_path_that_cannot_be_looked_up_is_named(detection_experiment, tmp_path, setting):
+    (closed := tmp_path / "closed").mkdir(mode=0)
+    try:
+        with pytest.raises(UserError, match="closed"):
+            load(detection_experiment, setting.format(closed))
+    finally:
+        closed.chmod(0o700)

@@ -8,7 +8,9 @@ import pytest
 import scipy.stats
 
 import fedsilo
-from server_app.report import ranking, run_page
+from models.captioner.task import Captioning
+from server_app.history import best_round, headline_of
+from server_app.report import ranking, run_page, sections
 from server_app.report.charts import Axis
 from server_app.report.comparison_page import comparison_page
 from server_app.report.ranking import Ranking, paired_difference
@@ -164,3 +166,36 @@ def test_an_axis_holds_its_values(values):
     axis = Axis("", values, 0, 100)
     assert 2 <= len(axis.ticks) <= 8
     assert all(0 <= axis.at(value) <= 100 for value in values)
+
+
+def captioned(record, scores, **changes):
+    experiment = record.experiment.model_copy(update={"task": "captioning"} | changes)
+    summary = record.summary | {"final": {"target": scores}}
+    return Arm("x", [replace(record, experiment=experiment, rows=[], summary=summary)])
+
+
+def test_the_second_score_ranks_where_the_headline_is_undefined(finished):
+    scores = {"finding_f1": None, "rouge_l": 0.5, "not_english": 1.0}
+    assert "0.500 (rouge_l on the target)" in Ranking([captioned(finished, scores)]).answer()
+    [warning] = Captioning(finished.experiment.spec.model_construct(task="captioning")).warnings(
+        scores
+    )
+    assert "rouge_l ranks" in warning
+
+    history = [{"round": n, "site": "a", "scores": scores | {"rouge_l": 1 / n}} for n in (1, 2)]
+    assert best_round(history, headline_of(Captioning, history), 2) == 1
+    history.append({"round": 2, "site": "b", "scores": {"finding_f1": 0.0}})
+    assert headline_of(Captioning, history) == "finding_f1"
+
+
+def test_finding_words_stand_beside_the_true_ones(finished, tmp_path):
+    scores = {"finding_f1": 0.5, "words_generated/edema": 3.0, "words_true/edema": 12.0}
+    page = comparison_page(Ranking([captioned(finished, scores)]), finished.folder.path.parent)
+    page.save(tmp_path / "page.html")
+    assert "generated / true. x target edema 3 / 12" in words(tmp_path / "page.html")
+
+
+def test_a_strategys_caveat_is_among_the_cautions(finished):
+    for steps, count in ((1, 0), (5, 1)):
+        runs = arm(finished, "fedsgd", [1.0, 2.0], local_steps=steps).runs
+        assert sum("one optimiser step a round" in c for c in sections.cautions(runs)) == count

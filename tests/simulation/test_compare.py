@@ -133,6 +133,13 @@ def test_a_rerun_goes_on_after_ctrl_c_and_trains_only_what_is_new(
         compare(detection_experiment, {"strategy": ["fedavg"]}, tmp_path, {"batch-size": 1})
 
 
+def test_an_arm_added_to_an_extended_comparison_trains_alike(detection_experiment, tmp_path):
+    compare(detection_experiment, {"strategy": ["fedavg"]}, tmp_path)
+    longer = {"rounds": 3, "strategy-options.mu": 0.0}
+    done = compare(detection_experiment, {"strategy": ["fedavg", "fedprox"]}, tmp_path, longer)
+    assert same_weights(*(tmp_path / row["folder"] for row in done.results))
+
+
 def test_baselines_score_on_the_same_data(detection_experiment, tmp_path, monkeypatch):
     def which_data(self, model, samples, *, final=False):
         return {"ap50": float(sum(sample.boxes.sum() for sample in samples))}
