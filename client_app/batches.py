@@ -5,11 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from torch import Tensor
 
 from data.dataset import Sample
+from data.images import UnreadableImage
+from fedsilo_core.logs import log
 from fedsilo_core.seeds import generator
 from models.task import Batch
 from strategies.base import Workspace
+
+_MOST_REPLACEMENTS = 5
 
 
 def draw(samples: Sequence[Sample], step: int, count: int, *stream: int | str) -> list[Sample]:
@@ -28,10 +33,9 @@ def batches(
     """Each batch is decoded while the one before it trains."""
 
     def load(step: int) -> Batch:
-        samples = draw(train, step, work.batch_size, work.seed, site, "train")
+        samples, images = _load(work, train, step, work.batch_size, site, "train")
         count = work.batch_size if wants_target(step) else 0
-        target = draw(work.target, step, count, work.seed, site, "target")
-        return Batch(samples, work.task.images.load(samples), work.task.images.load(target))
+        return Batch(samples, images, _load(work, work.target, step, count, site, "target")[1])
 
     with ThreadPoolExecutor(1) as ahead:
         upcoming = ahead.submit(load, steps[0])
@@ -40,6 +44,21 @@ def batches(
             if step + 1 in steps:
                 upcoming = ahead.submit(load, step + 1)
             yield step, batch
+
+
+def _load(
+    work: Workspace, pool: Sequence[Sample], step: int, count: int, *stream: int | str
+) -> tuple[list[Sample], list[Tensor]]:
+    """Some damage shows only when an image is decoded. Then another image takes its place."""
+    samples = draw(pool, step, count, work.seed, *stream)
+    for attempt in range(_MOST_REPLACEMENTS):
+        try:
+            return samples, work.task.images.load(samples)
+        except UnreadableImage as error:
+            log.warning("%s; skipped", error)
+            [spare] = draw(pool, step, 1, work.seed, *stream, attempt)
+            samples = [spare if sample.path == error.path else sample for sample in samples]
+    return samples, work.task.images.load(samples)
 
 
 @functools.lru_cache(maxsize=4)

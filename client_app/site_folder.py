@@ -15,7 +15,7 @@ from fedsilo_core.logs import LogFile, logging_to
 from fedsilo_core.settings import UserPath
 from fedsilo_core.wire import Damaged, Groups, Packet, Tensors, unpack
 
-SITE_FILE, LOG, PROGRESS = "site.toml", "site.log", "progress.json"
+SITE_FILE, LOG, PROGRESS, STATE = "site.toml", "site.log", "progress.json", "state"
 _HANDSHAKE, _OWN_MODEL = "handshake", "own-model"
 
 
@@ -71,7 +71,7 @@ class SiteFolder:
         return unpack(packet.buffer)
 
     def _file(self, run: str, name: str) -> Path:
-        return self.path / "state" / run / f"{name}.state"
+        return self.path / STATE / run / f"{name}.state"
 
     def _load(self, run: str, name: str, fault: Fault) -> Packet:
         path = self._file(run, name)

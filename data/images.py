@@ -19,8 +19,14 @@ from fedsilo_core.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 CACHE_BYTES = 2**30
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_JPEG_END = b"\xff\xd9"
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+
+
+class UnreadableImage(UserError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+        self.path = path
 
 
 @contextmanager
@@ -29,9 +35,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         with Image.open(path) as image:
             yield image
     except FileNotFoundError:
-        raise UserError(f"{path}: the image is missing") from None
+        raise UnreadableImage(path, "the image is missing") from None
     except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
-        raise UserError(f"{path}: not a readable image ({error})") from None
+        raise UnreadableImage(path, f"not a readable image ({error})") from None
 
 
 def read_image(path: Path) -> Tensor:
@@ -53,16 +59,21 @@ def _to_eight_bits(pixels: np.ndarray) -> Image.Image:
 def image_size(path: Path) -> tuple[int, int]:
     """Upright width and height, from the header. A file that was cut short is refused."""
     with _opened(path) as image:
-        ending = _ENDINGS.get(image.format or "")
-        with path.open("rb") as file:
-            file.seek(-8, os.SEEK_END)
-            if not (ending and file.read().endswith(ending)):
-                image.load()
+        if image.format == "PNG":
+            with Image.open(path) as again:
+                again.verify()
+        elif not (image.format == "JPEG" and _ends_with(path, _JPEG_END)):
+            image.load()
         width, height = image.size
-        turned = "exif" in image.info and (
-            image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        )
+        # A PNG's own `getexif` would decode all its pixels first.
+        turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
     return (height, width) if turned else (width, height)
+
+
+def _ends_with(path: Path, ending: bytes) -> bool:
+    with path.open("rb") as file:
+        file.seek(-len(ending), os.SEEK_END)
+        return file.read() == ending
 
 
 def find_images(folder: Path) -> list[Path]:

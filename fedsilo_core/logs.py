@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 log = logging.getLogger("fedsilo")
+TERMINAL_ONLY = {"terminal_only": True}
+"""As the `extra` of a message that no file may keep."""
 
 
 class LogFile(logging.FileHandler):
@@ -14,6 +16,7 @@ class LogFile(logging.FileHandler):
     def __init__(self, path: Path) -> None:
         super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self.addFilter(lambda record: not hasattr(record, "terminal_only"))
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):

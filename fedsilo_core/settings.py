@@ -1,5 +1,6 @@
 """The base of every component's settings, and their errors in the user's own words."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
@@ -25,7 +26,8 @@ def _anchor(value: Any, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or not value:
         raise ValueError(f"input should be a path, not {value!r}")
     folder = Path() if isinstance(value, Typed) else info.context or Path()
-    return (folder / Path(str(value).replace("\\", "/")).expanduser()).resolve()
+    path = folder.resolve() / Path(str(value).replace("\\", "/")).expanduser()
+    return Path(os.path.normpath(path))  # links stay: labels and images lie beside the link
 
 
 UserPath = Annotated[Path, BeforeValidator(_anchor)]

@@ -11,6 +11,8 @@ from client_app.messages import Fault, Reply, Request
 from fedsilo_core.wire import Groups, Packet, Tensors, unpack
 from models.roles import Role
 
+_ADVICE = {Fault.OUT_OF_MEMORY: ", so lower `training.micro-batch`"}
+
 
 class Rejected(Exception):
     """A reply that does not count. The text is the cause, and holds nothing that a site wrote."""
@@ -27,7 +29,8 @@ def open_reply(packet: Packet, site: str, request: Request) -> tuple[Reply, Grou
     except (ValidationError, safetensors.SafetensorError, KeyError):
         raise Rejected("its reply is malformed") from None
     if reply.fault:
-        raise Rejected(f"it reported the error '{reply.fault}'", reply.fault)
+        advice = _ADVICE.get(reply.fault, "")
+        raise Rejected(f"it reported the error '{reply.fault}'{advice}", reply.fault)
     if reply.site != site:
         raise Rejected("it answered under another name")
     if (reply.round, reply.turn) != (request.round, request.turn):

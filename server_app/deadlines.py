@@ -1,7 +1,5 @@
 """How long to wait for a site."""
 
-from collections import defaultdict
-
 FIRST_SECONDS = 6 * 3600
 SECONDS_AN_IMAGE = 10  # the largest preset on a slow CPU
 LEAST_SECONDS = 600
@@ -15,15 +13,15 @@ class Deadlines:
         self._fixed = fixed
         self._first = max(FIRST_SECONDS, SECONDS_AN_IMAGE * images_a_round)
         self._asked: set[tuple[str, str]] = set()
-        self._longest: dict[str, float] = defaultdict(float)
+        self._longest: dict[str, float] = {}
 
     def allow(self, site: str, verb: str) -> float:
         """Seconds from the start of an exchange."""
-        is_new = (site, verb) not in self._asked
+        is_new = (site, verb) not in self._asked or verb not in self._longest
         self._asked.add((site, verb))
         if self._fixed:
             return self._fixed
         return self._first if is_new else max(LEAST_SECONDS, MARGIN * self._longest[verb])
 
     def record(self, verb: str, seconds: float) -> None:
-        self._longest[verb] = max(self._longest[verb], seconds)
+        self._longest[verb] = max(self._longest.get(verb, 0), seconds)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import torch
 
-from fedsilo_core.errors import RunFailed
+from data.images import UnreadableImage
+from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.logs import log
 from fedsilo_core.seeds import derive_seed
 from fedsilo_core.wire import Damaged, Tensors
@@ -16,7 +17,7 @@ from server_app.checkpoints import Checkpoint
 from server_app.checks import Rejected, check_tensors
 from server_app.cross_site import score_across_sites
 from server_app.experiment import TARGET
-from server_app.history import best_round, describe_round
+from server_app.history import best_round, describe_round, headline_of
 from server_app.opening import Opening
 from server_app.sites import BelowQuorum, RoundSites
 from server_app.tensorboard_log import TensorBoardLog
@@ -46,10 +47,12 @@ class Federation:
             if board:
                 board.add(rows)
             eta = f"  ({left / 60:.1f} min left)" * (number < rounds)
-            log.info(
-                "round %d/%d  %s%s", number, rounds, describe_round(rows, self.task.headline), eta
-            )
+            log.info("round %d/%d  %s%s", number, rounds, describe_round(rows, self._headline), eta)
         self._export()
+
+    @property
+    def _headline(self) -> str:
+        return headline_of(self.task, self.checkpoint.history)
 
     def _play(self, number: int) -> None:
         state, sites = self._train(number)
@@ -68,7 +71,7 @@ class Federation:
         turns = [*self.checkpoint.turns, sites.accepted][-count:]
         self.checkpoint = replace(self.checkpoint, state=state, history=history, turns=turns)
         recent = range(number - count + 1, number + 1)
-        best = (best_round(history, self.task.headline, up_to) for up_to in recent)
+        best = (best_round(history, self._headline, up_to) for up_to in recent)
         self.folder.checkpoints.save(self.checkpoint, keep={*recent, *filter(None, best)})
         self.folder.write_metrics(history)
 
@@ -83,6 +86,9 @@ class Federation:
             try:
                 state = self.opening.strategy.round(before, sites)
                 sites.settle()
+                if not isinstance(state, State):
+                    kind = type(state).__name__
+                    raise UserError(f"a strategy must return `state.next(…)`, not a {kind}")
                 check_tensors({"model": state.model}, {"model": before.model}, self.work.roles)
                 return state, sites
             except Rejected as flaw:
@@ -103,12 +109,16 @@ class Federation:
         if not (test := self.opening.target_test):
             return {}
         load_tensors(self.work.model, model)
-        with self.work.autocast():
-            return {TARGET: self.task.evaluate(self.work.model, test, final=final)}
+        try:
+            with self.work.autocast():
+                return {TARGET: self.task.evaluate(self.work.model, test, final=final)}
+        except UnreadableImage as error:  # a score is not worth a trained round
+            log.warning("the target gave no scores: %s", error)
+            return {}
 
     def _export(self) -> None:
         last = self.checkpoint.state.round
-        best = best_round(self.checkpoint.history, self.task.headline, last) or last
+        best = best_round(self.checkpoint.history, self._headline, last) or last
         rounds = {"last": last, "best": best}
         self.folder.summary_file.unlink(missing_ok=True)  # it describes the model that now goes
         other = "best" if self.experiment.export == "last" else "last"
@@ -133,7 +143,7 @@ class Federation:
             model_round=chosen.state.round,
             best_round=best,
             synthetic_data=self.experiment.demo_data is not None,
-            headline=self.task.headline,
+            headline=self._headline,
             warnings=warnings,
             final=final,
             cross_site=across,

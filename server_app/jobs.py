@@ -14,7 +14,7 @@ from server_app.transport import WorkerLost
 
 Job = tuple[Experiment, RunFolder]
 Outcome = UserError | RunFailed | None
-_FAILURES = {kind.__name__: kind for kind in (UserError, RunFailed, WorkerLost)}
+_FAILURES = {kind.__name__: kind for kind in (UserError, WorkerLost, RunFailed)}
 
 
 class Mailbox(logging.Handler):
@@ -38,7 +38,8 @@ class Mailbox(logging.Handler):
 
     def report(self, outcome: Outcome) -> None:
         """Ends the job under way."""
-        self._append(outcome=outcome and type(outcome).__name__, text=str(outcome))
+        kind = next((name for name, kind in _FAILURES.items() if isinstance(outcome, kind)), None)
+        self._append(outcome=kind, text=str(outcome))
 
     def outcomes(self, log: logging.Logger) -> Iterator[Outcome]:
         """Those that are new. The log lines between them go to `log`."""

@@ -1,6 +1,5 @@
 """All that precedes a run's next round: the model, the handshake, and the settings it fixes."""
 
-import shutil
 import uuid
 from collections import Counter
 from typing import Any
@@ -24,7 +23,7 @@ from server_app.deadlines import Deadlines
 from server_app.experiment import Experiment
 from server_app.roster import Roster
 from server_app.run_folder import RunFolder
-from server_app.site_logs import SiteLogs
+from server_app.site_logs import SiteLogs, SitesRefuse
 from server_app.sites import RoundSites, Turns
 from server_app.transport import Transport
 from strategies.base import State, Workspace
@@ -99,7 +98,13 @@ class Opening:
             log.info("continuing after round %d", checkpoint.state.round)
             load_tensors(model, checkpoint.frozen)
             return task, model, checkpoint
-        shutil.rmtree(self.folder.sites, ignore_errors=True)
+        self.folder.remove_site_states()
+        if task.training.steps(1) < (steps := self.experiment.rounds * self.experiment.local_steps):
+            log.warning(
+                "the schedules end after %d of this run's %d steps; see `training.schedule-steps`",
+                task.training.steps(1),
+                steps,
+            )
         roles = task.roles(model)
         state = State(copy_tensors(model, sorted(moving_keys(roles))))
         frozen = copy_tensors(model, roles.keys() - state.model.keys())
@@ -125,18 +130,20 @@ class Opening:
             digests(self._task, model),
         )
         rejections = roster.greet()
-        causes = {s: f"site {s}: {self._logs.explain(s, why)}" for s, why in rejections.items()}
-        if mistakes := [causes[s] for s, why in rejections.items() if why.fault is Fault.SETUP]:
-            raise UserError("\n".join(mistakes))
+        if refusing := [site for site, why in rejections.items() if why.fault is Fault.SETUP]:
+            reasons = (f"site {s}: {self._logs.last_error(s) or rejections[s]}" for s in refusing)
+            raise SitesRefuse("\n".join(reasons))
+        for site in names:
+            self._logs.relay(site)
+        causes = [f"site {site}: {why}" for site, why in rejections.items()]
         if len(roster.hellos) < experiment.quorum:
-            raise RunFailed(f"too few sites passed the handshake: {'; '.join(causes.values())}")
-        for cause in causes.values():
+            raise RunFailed(f"too few sites passed the handshake: {'; '.join(causes)}")
+        for cause in causes:
             log.warning("%s; the run starts without it", cause)
         if experiment.export == "best" and not any(h.validates for h in roster.hellos.values()):
             raise UserError(NO_VALIDATION)
         counts: Counter[str] = Counter()
-        for site, hello in roster.hellos.items():
-            self._logs.relay(site)
+        for hello in roster.hellos.values():
             counts.update(hello.counts)
         self._task.check_counts(counts)
         trainers = (site for site in experiment.training_sites if site in roster.hellos)

@@ -1,5 +1,6 @@
 """Who takes part: the handshake, waiting for replies, and sites that drop out and come back."""
 
+import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
@@ -33,6 +34,7 @@ class Roster:
         self._greeting = handshake.packet(frozen)
         self._digests = digests
         self._away: dict[str, Hashable] = {}
+        self._last_timeout = -math.inf
 
     def greet(self) -> dict[str, Rejected]:
         """The opening handshake. Returns the sites that failed it."""
@@ -71,10 +73,12 @@ class Roster:
     ) -> tuple[Reply, Groups, int]:
         allowed = self._deadlines.allow(site, request.verb)
         if (packet := self._wait(ticket, started + allowed)) is None:
+            self._last_timeout = time.monotonic()
             self._transport.forget(ticket)
             self._away[site] = self._transport.send(site, self._greeting)
             raise Rejected(f"it did not reply within {allowed:g} s")
-        self._deadlines.record(request.verb, time.monotonic() - started)
+        if self._last_timeout < started:  # otherwise the wait was for a hung site, not this one
+            self._deadlines.record(request.verb, time.monotonic() - started)
         try:
             return *open_reply(packet, site, request), len(packet)
         except Rejected as rejection:

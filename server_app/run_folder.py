@@ -1,7 +1,7 @@
 """A run's folder: what it holds, who may write to it, and which experiment may continue in it."""
 
-import itertools
 import json
+import secrets
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import tomli_w
 
-from client_app.site_folder import PROGRESS, SITE_FILE, SiteFile
+from client_app.site_folder import PROGRESS, SITE_FILE, STATE, SiteFile
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import (
     FORMAT,
@@ -25,9 +25,11 @@ from fedsilo_core.files import (
 )
 from server_app.checkpoints import Checkpoints
 from server_app.experiment import Experiment
+from server_app.site_logs import SitesRefuse
 from server_app.sites import Row
 
 _LOCK = ".lock"
+_MARK = "fedsilo-run.json"
 # A continued run may change these: none of them changes what a finished round meant.
 _FREE = (
     "rounds",
@@ -41,10 +43,9 @@ _FREE = (
 
 
 def new_run_path(experiment: str | Path) -> Path:
-    """A name under `runs/` that nothing has yet."""
-    stem = f"{Path(experiment).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name).resolve()).exists())
+    """A name under `runs/`. The random end keeps runs apart that start in the same second."""
+    name = f"{Path(experiment).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    return Path("runs", name).resolve()
 
 
 class RunFolder:
@@ -76,11 +77,9 @@ class RunFolder:
 
     def reconcile(self, asked: Experiment) -> Experiment:
         """The experiment as it must run here: with what the run's first start fixed."""
-        if not self.experiment_file.exists():
+        if not self._is_ours():
             if self.holds_files():
                 raise UserError(f"{self.path} is not empty and not a run folder; choose another")
-        elif not (self.path / _LOCK).exists() and not self.sites.exists() and not self.summary():
-            raise UserError(f"{self.path} holds an experiment.toml but is not a run folder")
         elif self.checkpoints.rounds() or self.model.exists():
             return self._continued(asked)
         steps = asked.training.get("schedule-steps", asked.rounds * asked.local_steps)
@@ -106,13 +105,16 @@ class RunFolder:
 
     def record_failure(self, failure: Exception) -> None:
         """A finished run that fails to be extended keeps its model, and so that model's scores."""
-        before, rounds = self.summary(), max(self.checkpoints.rounds(), default=0)
-        is_intact = before.get("status") == "completed" and before["rounds"] == rounds
-        if self.experiment_file.exists() and not is_intact:
-            news = {"status": "failed", "rounds": rounds, "error": str(failure)}
-            self.write_summary(**before | news)
+        if self._is_ours():
+            is_private = isinstance(failure, SitesRefuse)
+            error = "a site could not take part in the handshake" if is_private else str(failure)
+            rounds = max(self.checkpoints.rounds(), default=0)
+            news = {"status": "failed", "rounds": rounds, "error": error}
+            self.write_summary(**self.summary() | news)
 
     def write_experiment(self, experiment: Experiment) -> None:
+        if not self._is_ours():
+            write_json(self.path / _MARK, {"format": FORMAT})
         write_atomically(self.experiment_file, tomli_w.dumps(experiment.dump()).encode())
 
     def write_site_files(self, experiment: Experiment) -> None:
@@ -144,6 +146,14 @@ class RunFolder:
 
     def remove_model(self, name: str) -> None:
         shutil.rmtree(self.path / name, ignore_errors=True)
+
+    def remove_site_states(self) -> None:
+        for folder in self.sites.glob(f"*/{STATE}"):
+            shutil.rmtree(folder)
+
+    def _is_ours(self) -> bool:
+        """A user's own project may well hold an `experiment.toml` and a `sites/` too."""
+        return (self.path / _MARK).is_file()
 
     def _continued(self, asked: Experiment) -> Experiment:
         stored = self.read_experiment()

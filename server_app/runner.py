@@ -50,7 +50,6 @@ def _failure_recorded(folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.debug("%s", traceback.format_exc())
         failure = _in_plain_words(error, folder)
         with contextlib.suppress(OSError):
             folder.record_failure(failure)
@@ -67,4 +66,5 @@ def _in_plain_words(error: Exception, folder: RunFolder) -> Exception:
         )
     if is_out_of_memory(error):
         return RunFailed("the server is out of memory; lower `resources.clients`")
+    log.debug("%s", traceback.format_exc())
     return RunFailed(f"{type(error).__name__}: {error} (the traceback is in {folder.log_file})")

@@ -75,7 +75,7 @@ class RoundSites(Sites):
             if isinstance(outcome, Rejected):
                 self.rows[site]["unscored"] = str(outcome)
                 if self.rows[site]["status"] == "ok":
-                    log.warning("%s gave no scores: %s", site, self._logs.explain(site, outcome))
+                    log.warning("%s gave no scores: %s", site, outcome)
             elif outcome[0].scores:
                 scores[site] = outcome[0].scores
         return scores
@@ -88,7 +88,7 @@ class RoundSites(Sites):
                 raise outcome
             check_tensors(outcome[1], {"model": like}, self._roles)
         except Rejected as flaw:
-            log.warning("%s's own model is not scored: %s", site, self._logs.explain(site, flaw))
+            log.warning("%s's own model is not scored: %s", site, flaw)
             return None
         return outcome[1]["model"]
 
@@ -100,7 +100,8 @@ class RoundSites(Sites):
                     raise outcome
                 update = self._accept(site, *outcome, expect)
             except Rejected as rejection:
-                causes.append(f"{site}: {self._leave_out(site, rejection)}")
+                causes.append(f"{site}: {rejection}")
+                self._leave_out(site, rejection)
             else:
                 yield update
                 del update, outcome  # before the next reply is read
@@ -122,16 +123,15 @@ class RoundSites(Sites):
             self.rows[site] |= {"loss": sum(reply.losses.values()), "losses": reply.losses}
         if reply.on_target:
             self.rows[site]["on_target"] = reply.on_target
-        return Update(site, site_weights(examples, self._options)[site], tensors, reply.losses)
+        weights = site_weights(examples, self._options, self._quorum)
+        return Update(site, weights[site], tensors, reply.losses)
 
-    def _leave_out(self, site: str, rejection: Rejected) -> str:
+    def _leave_out(self, site: str, rejection: Rejected) -> None:
         self.rows[site] |= {"status": "left-out", "cause": str(rejection)}
         if rejection.fault is Fault.STATE_LOST:  # it starts afresh, or it could never rejoin
             self.accepted.pop(site, None)
             self.lost_state.add(site)
-        explained = self._logs.explain(site, rejection)
-        log.warning("round %d: %s is left out: %s", self._template.round, site, explained)
-        return explained
+        log.warning("round %d: %s is left out: %s", self._template.round, site, rejection)
 
     def _exchange(
         self, names: Sequence[str], verb: str, send: Groups, **how: bool

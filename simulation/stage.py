@@ -60,7 +60,7 @@ def private_environment(folder: Path, port: int) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FLWR_", "RAY_ADDRESS"))}
     search = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     programs = [sysconfig.get_path("scripts"), str(Path(sys.executable).parent)]
-    bypass = ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")]))
+    direct = ["127.0.0.1,localhost", os.environ.get("no_proxy"), os.environ.get("NO_PROXY")]
     return {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
         **_KEEP_FREED_MEMORY,
@@ -72,5 +72,5 @@ def private_environment(folder: Path, port: int) -> dict[str, str]:
         "PATH": os.pathsep.join([*programs, os.environ.get("PATH", "")]),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in search),
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),
-        "no_proxy": bypass,
+        "no_proxy": ",".join(filter(None, direct)),
     }

@@ -9,6 +9,8 @@ import torch
 from fedsilo_core.wire import Tensors
 from strategies.base import Strategy, Update
 
+_MOST_OF_A_QUORUM = 0.8
+
 
 class WeightedMean:
     """Folds models in one at a time, in float32. Integer counters take their maximum."""
@@ -58,18 +60,24 @@ def normalised(weights: Mapping[str, float]) -> dict[str, float]:
     return {site: weight / total for site, weight in weights.items()}
 
 
-def site_weights(examples: Mapping[str, int], options: Strategy.Options) -> dict[str, float]:
-    """Shares that sum to 1. By examples, none exceeds `max_site_share`, whatever a site claims.
+def site_weights(
+    examples: Mapping[str, int], options: Strategy.Options, quorum: int = 1
+) -> dict[str, float]:
+    """Shares that sum to 1. By examples, they are capped, whatever count a site claims.
 
-    Of two sites, one may have two thirds: a cap of a half would make them equal.
+    No site has more than `max_site_share` of the whole federation (of two sites, one may have two
+    thirds, or they would always be equal), nor more than four fifths of any `quorum` sites.
     """
     if options.weighting != "examples" or len(examples) == 1:
         return normalised(dict.fromkeys(examples, 1.0))
-    cap = max(options.max_site_share, 2 / (len(examples) + 1))
-    capped: dict[str, float] = {}
-    while True:
-        rest = normalised({site: n for site, n in examples.items() if site not in capped})
-        shares = {site: share * (1 - cap * len(capped)) for site, share in rest.items()}
-        if max(shares.values()) <= cap:
-            return dict(sorted((shares | capped).items()))
-        capped[max(shares, key=shares.__getitem__)] = cap
+    most = max(options.max_site_share, _MOST_OF_A_QUORUM)
+    smallest_company = sum(sorted(examples.values())[: quorum - 1]) or math.inf
+    counts = {site: min(n, smallest_company * most / (1 - most)) for site, n in examples.items()}
+
+    cap = max(options.max_site_share, 2 / 3 if len(counts) == 2 else 1 / len(counts))
+    shares, left = {}, 1.0
+    for site in sorted(counts, key=counts.__getitem__, reverse=True):
+        rest = math.fsum(n for other, n in counts.items() if other not in shares)
+        shares[site] = min(left * counts[site] / rest, cap)
+        left -= shares[site]
+    return dict(sorted(shares.items()))

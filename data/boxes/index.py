@@ -25,7 +25,7 @@ class BoxSample(Sample):
 
 def class_key(name: str) -> str:
     """Names match whatever their case, outer spaces or Unicode form."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 class BoxIndex:

@@ -95,7 +95,9 @@ def _class_names(folder: Path) -> dict[int, str] | None:
                 names = document.get("names") if isinstance(document, dict) else None
                 if isinstance(names, dict):
                     return {int(key): str(name) for key, name in names.items()}
-            except (yaml.YAMLError, ValueError) as error:
+            except (yaml.YAMLError, ValueError, UserError) as error:
+                if file.stem != "data":
+                    continue  # a YAML file of something else
                 raise UserError(f"{file}: cannot read `names`: {error}") from None
             if isinstance(names, list):
                 return dict(enumerate(map(str, names)))

@@ -82,15 +82,17 @@ def outside_crowds(boxes: Tensor, crowds: Tensor | None) -> Tensor | bool:
 
 
 def sample(
-    positive: Tensor, negative: Tensor, count: int, most_positive: int
+    positive: Tensor, negative: Tensor, count: int, most_positive: int, rivals: Tensor | int = 1
 ) -> tuple[Tensor, Tensor]:
     """Draw `count` rows an image without replacement: positives first, then negatives.
 
-    Masks [B, N] → the rows [B, count], and which of them are real draws.
+    Masks [B, N] → the rows [B, count], and which of them are real draws. A positive's
+    chance is in inverse proportion to its `rivals` (Efraimidis and Spirakis 2006).
     """
     luck = torch.rand(positive.shape, device=positive.device)
     rank = torch.where(negative, luck, -1)
-    chosen = torch.where(positive, luck, -1).topk(min(most_positive, luck.shape[1])).indices
+    keys = torch.where(positive, luck.clamp(min=1e-30).log() * rivals, -math.inf)
+    chosen = keys.topk(min(most_positive, luck.shape[1])).indices
     rank.scatter_(1, chosen, torch.where(positive.gather(1, chosen), 2, rank.gather(1, chosen)))
     rank, rows = rank.topk(min(count, luck.shape[1]))
     return rows, rank >= 0

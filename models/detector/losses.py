@@ -32,7 +32,7 @@ def anchor_losses(scan: Scan, truth: Truth, training: DetectorTraining) -> Losse
     positive = (matches.iou >= high) | matches.is_best
     negative = (matches.iou < low) & ~positive & outside_crowds(anchors[None], truth.crowds)
     count = training.anchors_sampled
-    rows, drawn = sample(positive, negative, count, _positives(count))
+    rows, drawn = _draw(positive, negative, matches.row, truth, count, training)
     positive = take(positive, rows) & drawn
 
     objectness = take(scan.objectness, rows)
@@ -52,8 +52,7 @@ def region_losses(
     iou, match = best_overlap(boxes, truth.boxes)
     positive = iou >= REGION_IOU
     negative = real & ~positive & outside_crowds(boxes, truth.crowds)
-    count = training.regions_sampled
-    rows, drawn = sample(positive, negative, count, _positives(count))
+    rows, drawn = _draw(positive, negative, match, truth, training.regions_sampled, training)
     boxes, match, positive = take(boxes, rows), take(match, rows), take(positive, rows) & drawn
     labels = torch.where(positive, take(truth.labels, match), model.classes)
 
@@ -117,8 +116,21 @@ def teacher_losses(
     }
 
 
-def _positives(count: int) -> int:
-    return max(int(count * POSITIVE_SHARE), 1)
+def _draw(
+    positive: Tensor,
+    negative: Tensor,
+    match: Tensor,
+    truth: Truth,
+    count: int,
+    training: DetectorTraining,
+) -> tuple[Tensor, Tensor]:
+    rivals: Tensor | int = 1
+    if training.balanced_sampling:
+        labels = truth.labels
+        namesakes = (labels[:, :, None] == labels[:, None]).sum(-1)
+        matched = torch.zeros_like(labels).scatter_add_(1, match, positive.long())
+        rivals = take(matched * namesakes, match)
+    return sample(positive, negative, count, max(int(count * POSITIVE_SHARE), 1), rivals)
 
 
 def _of_class(regions: Regions, labels: Tensor) -> Tensor:

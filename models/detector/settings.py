@@ -59,6 +59,8 @@ class DetectorTraining(TrainingSettings):
     """The backbone's multiple of the learning rate."""
     anchors_sampled: Count = 256
     regions_sampled: Count = 128
+    balanced_sampling: StrictBool = True
+    """Whether each class, and each of its objects, has the same chance among the positives."""
     anchor_iou: tuple[Share, Share] = (0.3, 0.5)
     """Anchors are negative below the first IoU, and positive from the second."""
     source_views: Literal["strong", "weak", "both"] = "strong"
@@ -148,6 +150,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "teacher-span": 2500 / 9000,
             "keep-teacher": False,
             "regions-sampled": 512,
+            "balanced-sampling": False,
             "anchor-iou": [0.3, 0.7],
             "source-views": "both",
             "zoom-out": 0.5,

@@ -154,7 +154,8 @@ class Detection(Task):
         detector = cast(Detector, model).eval()
         budget = _PIXELS_A_PASS[device_of(model).type]
         for (_, height, width), alike in itertools.groupby(images, lambda pair: pair[0].shape):
-            while batch := list(itertools.islice(alike, max(budget // (height * width), 1))):
+            count = min(max(budget // (height * width), 1), self.training.micro_batch or budget)
+            while batch := list(itertools.islice(alike, count)):
                 canvas = views.paint(detector, [views.plain(detector, im) for im, _ in batch])
                 boxes, labels, scores = (t.cpu().numpy() for t in detector.detect(canvas)[:3])
                 for row, (_, size) in enumerate(batch):

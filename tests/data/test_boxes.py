@@ -47,7 +47,7 @@ def read(path, classes=CLASSES, **rename):
 
 
 def test_classes_match_by_name_whatever_their_case_id_or_order(tmp_path):
-    categories = {90: "CAR", 0: " Person", 7: "dog"}
+    categories = {90: "CAR", 0: " Ｐerson", 7: "dog"}
     dataset = read(coco(tmp_path, categories, [(key, [10, 10, 20, 20]) for key in categories]))
     assert dataset.samples[0].labels.tolist() == [0, 1]
     assert dataset.samples[0].boxes.tolist() == [[10, 10, 30, 30]] * 2
@@ -163,3 +163,10 @@ def test_real_cell_counts(real_data):
     lines = [n for file in folder.glob("labels/train/*.txt") for n in file.read_text().splitlines()]
     counts = read(folder / "images/train", ("rbc",)).counts
     assert counts["boxes/rbc"] == sum(line.startswith("1 ") for line in lines) > 0
+
+
+def test_linked_images_and_an_unrelated_yaml_file(tmp_path):
+    folder = yolo(tmp_path / "set")
+    folder.symlink_to(folder.rename(tmp_path / "big disk"))
+    (tmp_path / "set/images/deploy.yaml").write_text("a: 1\n---\nb: 2")
+    assert read(folder).counts["boxes/car"] == 1

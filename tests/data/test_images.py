@@ -6,7 +6,7 @@ from torchvision.transforms.v2 import functional
 
 from data import augment
 from data.dataset import Sample
-from data.images import ImageStore, image_size, read_image
+from data.images import ImageStore, UnreadableImage, image_size, read_image
 
 
 @pytest.mark.parametrize(("bits", "dtype"), [(8, np.uint8), (12, np.uint16), (16, np.uint16)])
@@ -54,3 +54,10 @@ def test_strong_colours_vary_stay_in_range_and_leave_their_input():
     assert torch.equal(image, before)
     assert 0 <= views.min() < views.max() <= 255.001
     assert 0 < sum(torch.allclose(view[0], view[1], atol=0.01) for view in views) < 25  # grey
+
+
+def test_a_png_that_is_damaged_in_the_middle_is_refused_at_once(tmp_path):
+    Image.effect_noise((64, 64), 50).save(path := tmp_path / "a.png")
+    path.write_bytes(path.read_bytes()[:500] + bytes(50) + path.read_bytes()[550:])
+    with pytest.raises(UnreadableImage, match="not a readable image"):
+        image_size(path)

@@ -111,6 +111,7 @@ def test_a_finished_or_foreign_folder_is_never_overwritten(detection_experiment,
     first = fedsilo.run(detection_experiment, tmp_path / "run", in_process=True)
     (tmp_path / "mine").mkdir()
     shutil.copy(detection_experiment, tmp_path / "mine/experiment.toml")
+    shutil.copytree(detection_experiment.parent / "scenes/tunnel", tmp_path / "mine/sites/tunnel")
     before = files()
     assert fedsilo.run(detection_experiment, tmp_path / "run") == first
     with pytest.raises(UserError, match="`seed` is 0 there, not 1"):
@@ -128,14 +129,14 @@ def test_a_mistake_gives_one_line_and_status_2(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_class_that_no_site_has_stops_the_run_before_training(detection_experiment, tmp_path):
+def test_a_class_that_no_site_has_stops_the_run_before_training(
+    detection_experiment, tmp_path, capsys
+):
     with pytest.raises(UserError, match="no site has a training box of the class 'persons'"):
         fedsilo.run(
             detection_experiment, tmp_path, {"classes": ["car", "persons"]}, in_process=True
         )
-    assert (
-        "has no class 'persons'; its classes are: car, person" in (tmp_path / "run.log").read_text()
-    )
+    assert "has no class 'persons'; its classes are: car, person" in capsys.readouterr().err
     assert not (tmp_path / "checkpoints").exists()
     assert fedsilo.run(detection_experiment, tmp_path, in_process=True).summary["rounds"] == 2
 

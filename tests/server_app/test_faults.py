@@ -4,6 +4,7 @@ import errno
 import json
 import math
 import os
+import re
 import shutil
 
 import pytest
@@ -16,6 +17,7 @@ from fedsilo_core.wire import Packet
 from models.detector import learner
 from server_app import deadlines
 from server_app.experiment import Experiment
+from simulation.progress import live_display
 from strategies.averaging import site_weights
 from strategies.base import Strategy
 from tests.support.meddling import run_meddled
@@ -27,6 +29,10 @@ TEACHER = {"training.keep-teacher": True, "training.burn-in": 0}
 
 def row(folder, site, number):
     return next(r for r in metrics(folder.path) if (r["site"], r["round"]) == (site, number))
+
+
+def site_log(out, site):
+    return (out / "sites" / site / "site.log").read_text()
 
 
 def fail(exchange):
@@ -170,6 +176,14 @@ def test_a_claimed_count_cannot_take_over(examples, expected):
     assert list(shares.values()) == pytest.approx(expected)
 
 
+def test_the_cap_holds_for_any_quorum_and_a_lower_one_is_honoured():
+    claims = {"a": 10**9, "b": 1000, "c": 50}
+    shares = site_weights(claims, Strategy.Options(weighting="examples"), quorum=2)
+    assert shares["a"] / (shares["a"] + shares["c"]) == pytest.approx(0.8)
+    shares = site_weights(claims, Strategy.Options(weighting="examples", max_site_share=0.4))
+    assert shares == pytest.approx({"a": 0.4, "b": 0.4, "c": 0.2})
+
+
 def test_the_cap_holds_in_a_run_also_when_another_site_drops_out(detection_experiment, tmp_path):
     def meddle(exchange):
         if exchange.site == "harbour":
@@ -210,6 +224,7 @@ def test_sites_without_data_stop_the_run_with_no_checkpoint(detection_experiment
     with pytest.raises(UserError, match="holds no images") as caught:
         run_meddled(detection_experiment, tmp_path / "run", settings)
     assert all(f"site {name}: " in str(caught.value) for name in names)
+    assert "empty.json" not in (tmp_path / "run/summary.json").read_text()
     assert not (tmp_path / "run/checkpoints").exists()
 
 
@@ -290,7 +305,7 @@ def test_a_non_finite_loss_names_its_term_and_step_and_spoils_nothing(
 
     monkeypatch.setattr(learner, "teacher_losses", poisoned)  # the 7th is harbour's third step
     folder = run_meddled(detection_experiment, tmp_path / "b", settings)
-    assert "the loss 'target_roi_box' is nan at step 3" in folder.log_file.read_text()
+    assert "the loss 'target_roi_box' is nan at step 3" in site_log(folder.path, "harbour")
     assert row(folder, "harbour", 2)["cause"] == "it reported the error 'non-finite'"
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
@@ -306,7 +321,7 @@ def test_out_of_memory_names_the_setting_and_that_setting_may_change(
         return real(self, batch, step)
 
     monkeypatch.setattr(learner.DetectorLearner, "forward", greedy)
-    with pytest.raises(RunFailed, match=r"out of memory; lower `training\.micro-batch`"):
+    with pytest.raises(RunFailed, match=r"'out-of-memory', so lower `training\.micro-batch`"):
         run_meddled(detection_experiment, tmp_path)
     folder = run_meddled(detection_experiment, tmp_path, {"training.micro-batch": 1})
     assert folder.summary()["status"] == "completed"
@@ -323,8 +338,10 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        with pytest.raises(RunFailed, match=f"the disk is full: cannot write .*{full_at}"):
+        with pytest.raises(RunFailed, match="disk.*full") as caught:
             run_meddled(detection_experiment, tmp_path / "a", TEACHER)
+    said = site_log(tmp_path / "a", "tunnel") if "state" in full_at else str(caught.value)
+    assert re.search(f"the disk is full: cannot write .*{full_at}", said)
     assert not list(tmp_path.rglob("*.partial"))
     folder = run_meddled(detection_experiment, tmp_path / "a", TEACHER)
     run_meddled(detection_experiment, tmp_path / "b", TEACHER)
@@ -332,7 +349,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
 
-def test_only_a_code_leaves_a_failing_site(detection_experiment, tmp_path, monkeypatch):
+def test_only_a_code_leaves_a_failing_site(detection_experiment, tmp_path, monkeypatch, capsys):
     scenes = tmp_path / "Jane Doe"
     shutil.copytree(detection_experiment.parent / "scenes/harbour", scenes)
     document = json.loads((scenes / "train.json").read_text())
@@ -347,11 +364,47 @@ def test_only_a_code_leaves_a_failing_site(detection_experiment, tmp_path, monke
 
     monkeypatch.setattr(local_loop, "batches", leaky)
     settings = {"sites.harbour.train": scenes / "train.json"}
-    folder = run_meddled(detection_experiment, tmp_path / "run", settings, sent.append)
+    with live_display():
+        folder = run_meddled(detection_experiment, tmp_path / "run", settings, sent.append)
     assert "Jane" not in repr([(e.request, e.fields, list(e.tensors)) for e in sent])
-    assert "Jane" not in folder.metrics_file.read_text()
+    for file in (folder.metrics_file, folder.log_file, folder.summary_file):
+        assert "Jane" not in file.read_text()
+    assert "born 1970" not in folder.report_file.read_text()
     assert row(folder, "harbour", 1)["cause"] == "it reported the error 'internal'"
-    assert "Traceback" in (folder.sites / "harbour/site.log").read_text()
-    # A simulation has one owner, who is told.
-    assert "KeyError: 'Jane Doe, born 1970'" in folder.log_file.read_text()
-    assert "is flat, inverted or outside the image" in folder.log_file.read_text()
+    assert "Traceback" in site_log(folder.path, "harbour")
+    terminal = capsys.readouterr().err  # a simulation has one owner, who is told
+    assert "KeyError: 'Jane Doe, born 1970'" in terminal
+    assert "is flat, inverted or outside the image" in terminal
+
+
+def test_an_image_that_fails_to_decode_later_costs_no_round(detection_experiment, tmp_path):
+    shutil.copytree(detection_experiment.parent / "scenes", scenes := tmp_path / "scenes")
+
+    def damage_once_indexed(exchange):
+        if (exchange.request["verb"], exchange.site) == ("hello", "tunnel"):
+            for name in ("tunnel/train", "target/unlabelled", "target/test"):
+                (scenes / name / "001.png").write_bytes(b"no longer an image")
+
+    settings = TEACHER | {"rounds": 1, "local-steps": 4, "report.samples": 0}
+    for key in ("sites.tunnel.train", "target.test"):
+        settings[key] = scenes / f"{key.removeprefix('sites.').replace('.', '/')}.json"
+    settings["target.unlabelled"] = scenes / "target/unlabelled"
+    folder = run_meddled(detection_experiment, tmp_path / "run", settings, damage_once_indexed)
+    assert {r["status"] for r in metrics(folder.path)} == {"ok"}
+    assert "train/001.png: not a readable image" in site_log(folder.path, "tunnel")
+    assert "unlabelled/001.png: not a readable image" in site_log(folder.path, "harbour")
+    assert "the target gave no scores" in folder.log_file.read_text()
+
+
+def test_the_wait_for_a_hung_site_does_not_lengthen_later_deadlines(
+    detection_experiment, tmp_path, monkeypatch
+):
+    recorded = []
+    monkeypatch.setattr(deadlines.Deadlines, "record", lambda _, verb, __: recorded.append(verb))
+    settings = {"rounds": 1, "faults.deadline": 0.05}
+
+    def is_silent(site, request):
+        return (site, request["verb"]) == ("highway", "train")
+
+    run_meddled(detection_experiment, tmp_path, settings, is_silent=is_silent)
+    assert recorded.count("train") == 1  # harbour's, which was read before the wait

@@ -71,7 +71,9 @@ def test_with_every_checkpoint_damaged_nothing_is_overwritten(detection_experime
         file.write_bytes(b"")
     with pytest.raises(RunFailed, match="every checkpoint"):
         fedsilo.run(detection_experiment, tmp_path, {"rounds": 3}, in_process=True)
-    assert RunFolder(tmp_path).summary() == first.summary
+    summary = RunFolder(tmp_path).summary()
+    assert (summary["status"], summary["final"]) == ("failed", first.final)
+    assert fedsilo.load_model(tmp_path).task.spec.classes == ("car", "person")
 
 
 def test_more_rounds_extend_a_finished_run_on_its_stored_schedules(detection_experiment, tmp_path):

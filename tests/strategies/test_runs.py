@@ -10,7 +10,6 @@ from server_app.experiment_file import load_experiment
 from server_app.run_folder import RunFolder
 from simulation.simulate import simulate
 from strategies.registry import BUILT_IN
-from tests.support.small_captioning import write_captioning_experiment
 from tests.support.small_runs import metrics, same_weights
 
 EXAMPLE = f"{Path(__file__).parents[2]}/examples/custom_strategy/clipped_mean.py:ClippedMean"
@@ -24,12 +23,11 @@ def settings(strategy, **options):
 
 
 @pytest.fixture(scope="module")
-def experiments(detection_experiment, tmp_path_factory):
+def experiments(detection_experiment, captioning_experiment, tmp_path_factory):
     detection = tmp_path_factory.mktemp("detection") / "small-images.toml"
     small = "\n[model]\nshort-side = 32\nlong-side = 64\n"
     detection.write_text(detection_experiment.read_text() + small)
-    captioning = write_captioning_experiment(tmp_path_factory.mktemp("captioning"))
-    return {"detection": detection, "captioning": captioning}
+    return {"detection": detection, "captioning": captioning_experiment}
 
 
 @pytest.fixture(scope="module")

@@ -221,3 +221,16 @@ def test_a_step_waits_for_the_gpu_only_in_nms(device, monkeypatch):
     finally:
         torch.cuda.set_sync_debug_mode(0)
     assert loss.isfinite()
+
+
+@pytest.mark.parametrize(("balanced", "low", "high"), [(True, 0.3, 0.6), (False, 0.0, 0.2)])
+def test_balanced_sampling_gives_a_rare_class_its_turn(balanced, low, high):
+    task = make_task("none", training={"regions-sampled": 4, "balanced-sampling": balanced})
+    model = task.build()
+    scan, truth = scan_of(model, make_batch([(5 * n, 0, 5 * n + 4, 4) for n in range(20)]))
+    truth.labels[:, 0] = 1
+    with torch.no_grad():
+        drawn = torch.cat(
+            [region_losses(model, scan, truth, task.training)[1].labels for _ in range(60)]
+        )
+    assert low < (drawn == 1).sum() / (drawn < 2).sum() < high
