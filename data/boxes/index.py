@@ -10,6 +10,8 @@ import numpy as np
 from data.dataset import Dataset, Sample
 from fedsilo_core.errors import UserError
 
+_GROUP_KEYS = ("patient", "patient_id", "patientid", "subject_id", "group")
+
 
 @dataclass(frozen=True, eq=False)
 class BoxSample(Sample):
@@ -81,7 +83,7 @@ class BoxIndex:
         labels = np.array([label for _, label, _ in objects], np.int64)
         crowd = np.array([crowd for _, _, crowd in objects], bool)
         attributes = attributes or {}
-        group = attributes.get("patient") or attributes.get("group") or str(image)
+        group = next(filter(None, map(attributes.get, _GROUP_KEYS)), str(image))
         kept = boxes[sound], labels[sound], crowd[sound]
         self.dataset.samples.append(BoxSample(image, group, *size, *kept, attributes=attributes))
 

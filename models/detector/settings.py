@@ -92,8 +92,8 @@ class DetectorTraining(TrainingSettings):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
-        "rounds": 8,
-        "local-steps": 40,
+        "rounds": 10,
+        "local-steps": 50,
         "batch-size": 4,
         "model": {
             "backbone": "test_resnet",
