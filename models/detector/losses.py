@@ -71,7 +71,11 @@ def region_losses(
 def teacher_losses(
     model: Detector, scan: Scan, pseudo: Detections, training: DetectorTraining
 ) -> Losses:
-    """The Probabilistic Teacher's unsupervised terms. Every detection teaches, by its certainty."""
+    """The Probabilistic Teacher's unsupervised terms. Every detection teaches, by its certainty.
+
+    As published, what matches no detection is ignored. With `target_background` it is background,
+    and both stages are sampled as they are on labelled images.
+    """
     targets = formulas.sharpen(pseudo.logits, training.class_temperature)
     class_weights = formulas.class_focal_weight(pseudo.logits, training.entropy_exponent)
     box_weights = formulas.box_focal_weight(pseudo.variances, training.entropy_exponent)
@@ -88,32 +92,44 @@ def teacher_losses(
         return (take(box_weights, match) * kl).sum(-1)
 
     iou, match, is_best = scan.anchors.match(pseudo.boxes)
-    positive = (iou >= training.anchor_iou[1]) | is_best
-    by_class = binary_cross_entropy_with_logits(
-        scan.objectness, take(1 - targets[..., -1], match), reduction="none"
-    )
+    low, high = training.anchor_iou
+    counted = positive = (iou >= high) | is_best
+    count = training.anchors_sampled
+    if training.target_background:
+        rows, drawn = sample(positive, (iou < low) & ~positive, count, _most_positive(count))
+        counted = torch.zeros_like(positive).scatter_(1, rows, drawn)
+    objects = take(1 - targets[..., -1], match) * positive
+    by_class = binary_cross_entropy_with_logits(scan.objectness, objects, reduction="none")
+    by_class = by_class * torch.where(positive, take(class_weights, match), 1)
     by_box = divergence(match, scan.anchors.boxes, ANCHOR_WEIGHTS, scan.gaussians)
-    total = training.anchors_sampled * len(match)
     losses = {
-        "rpn_class": _sum(take(class_weights, match) * by_class, positive) / total,
-        "rpn_box": _sum(by_box, positive) / total,
+        "rpn_class": _sum(by_class, counted) / (count * len(match)),
+        "rpn_box": _sum(by_box, counted & positive) / (count * len(match)),
     }
 
     # These terms are means, so a random subset, where more proposals match, estimates them.
     iou, match = best_overlap(scan.proposals, pseudo.boxes)
     positive = iou >= REGION_IOU
+    negative = scan.is_proposal & ~positive & training.target_background
     count = training.regions_sampled
-    rows, drawn = sample(positive, torch.zeros_like(positive), count, count)
-    boxes, match = take(scan.proposals, rows), take(match, rows)
+    most = _most_positive(count) if training.target_background else count
+    rows, drawn = sample(positive, negative, count, most)
+    boxes, match, positive = take(scan.proposals, rows), take(match, rows), take(positive, rows)
     regions = model.regions(scan.features, boxes)
-    by_class = -(take(targets, match) * regions.logits.log_softmax(-1)).sum(-1)
+    surprise = -regions.logits.log_softmax(-1)
+    by_class = take(class_weights, match) * (take(targets, match) * surprise).sum(-1)
+    by_class = torch.where(positive, by_class, surprise[..., -1])
     labels = take(likeliest, match)
     by_box = divergence(match, boxes, model.settings.region_weights, _of_class(regions, labels))
-    foreground = drawn & (labels < model.classes)
+    foreground = drawn & positive & (labels < model.classes)
     return losses | {
-        "roi_class": _sum(take(class_weights, match) * by_class, drawn) / drawn.sum().clamp(min=1),
+        "roi_class": _sum(by_class, drawn) / drawn.sum().clamp(min=1),
         "roi_box": _sum(by_box, foreground) / (4 * foreground.sum().clamp(min=1)),
     }
+
+
+def _most_positive(count: int) -> int:
+    return max(int(count * POSITIVE_SHARE), 1)
 
 
 def _draw(
@@ -130,7 +146,7 @@ def _draw(
         namesakes = (labels[:, :, None] == labels[:, None]).sum(-1)
         matched = torch.zeros_like(labels).scatter_add_(1, match, positive.long())
         rivals = take(matched * namesakes, match)
-    return sample(positive, negative, count, max(int(count * POSITIVE_SHARE), 1), rivals)
+    return sample(positive, negative, count, _most_positive(count), rivals)
 
 
 def _of_class(regions: Regions, labels: Tensor) -> Tensor:

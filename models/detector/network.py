@@ -15,7 +15,6 @@ from models.detector.settings import DetectorSettings
 
 ANCHOR_WEIGHTS = (1.0, 1.0)
 PROPOSAL_NMS_IOU = 0.7
-DETECTION_NMS_IOU = 0.5
 _BACKGROUND_LOGIT = 2.5  # about the share of background in a sample
 
 
@@ -165,10 +164,8 @@ class Detector(nn.Module):
         boxes = clip(boxes.flatten(1, 2), canvas.sizes)
         variances = regions.gaussians[..., 4:].sigmoid().flatten(1, 2)
         scores = probability.flatten(1) * (1 - variances.mean(-1))
-        limit = self.settings.detections
-        rows, real = suppress(
-            boxes, scores, alive.flatten(1), DETECTION_NMS_IOU, limit, self.classes
-        )
+        iou, limit = self.settings.nms_iou[0 if training else 1], self.settings.detections
+        rows, real = suppress(boxes, scores, alive.flatten(1), iou, limit, self.classes)
         return Detections(
             boxes=torch.where(real[..., None], take(boxes, rows), 0),
             labels=torch.where(real, rows % self.classes, PADDING),

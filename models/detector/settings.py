@@ -38,6 +38,8 @@ class DetectorSettings(Settings):
     """Anchors that enter NMS, in training and in prediction."""
     proposals: tuple[Count, Count] = (250, 300)
     """Proposals that leave it."""
+    nms_iou: tuple[Share, Share] = (0.5, 0.4)
+    """The overlap from which a detection is a duplicate: the teacher's, and in prediction."""
     detections: Count = 100
     min_probability: Share = 0.05
 
@@ -74,7 +76,9 @@ class DetectorTraining(TrainingSettings):
     """The EMA's time constant, as a share of the schedule."""
     keep_teacher: StrictBool = False
     """Whether a site's teacher lives on across rounds, or restarts from each global model."""
-    target_weight: NonNegative = 1.0
+    target_weight: NonNegative = 0.5
+    target_background: StrictBool = True
+    """Whether what the teacher does not detect is background. Without it, false alarms grow."""
     class_temperature: Positive = 0.5
     box_temperature: Positive = 0.5
     entropy_exponent: NonNegative = 0.5
@@ -117,6 +121,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             "regions-sampled": 32,
             "zoom-out": 0.8,
             "target-zoom-out": 0.8,
+            "target-weight": 1.0,
+            "target-background": False,
         },
     },
     "small": {"rounds": 8, "local-steps": 50, "batch-size": 2},
@@ -138,6 +144,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "long-side": 1333,
             "candidates": [12000, 6000],
             "proposals": [2000, 1000],
+            "nms-iou": [0.5, 0.5],
         },
         "training": {
             "optimizer": "sgd",
@@ -157,6 +164,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "target-zoom-out": 0.5,
             "solarise": 0.2,
             "target-weight": 1.0,
+            "target-background": False,
         },
     },
 }

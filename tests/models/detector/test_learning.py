@@ -133,6 +133,19 @@ def test_teacher_losses_equal_the_plain_formulas():
         assert ours[name].item() == pytest.approx(total.item() / counts.get(name, 2 * 64), rel=1e-4)
 
 
+@pytest.mark.parametrize("background", [True, False])
+def test_what_the_teacher_does_not_detect(background):
+    task = make_task(training={"target-background": background}, model={"quick-heads": False})
+    model = task.build()
+    scan, _ = scan_of(model, make_batch())
+    boxes, labels = torch.zeros(2, 1, 4), torch.full((2, 1), PADDING)
+    nothing = Detections(boxes, labels, None, torch.ones(2, 1, 3), torch.full((2, 1, 4), 0.5))
+    losses = teacher_losses(model, scan, nothing, task.training)
+    by_chance = {"rpn_class": np.log(2), "roi_class": np.log(3), "rpn_box": 0, "roi_box": 0}
+    for name, loss in losses.items():
+        assert loss.item() == pytest.approx(by_chance[name] * background, rel=0.1)
+
+
 def test_an_untrained_detector_has_the_losses_of_chance():
     task = make_task("none", model={"quick-heads": False})
     model = task.build()
