@@ -338,7 +338,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        with pytest.raises(RunFailed, match="disk.*full") as caught:
+        with pytest.raises(RunFailed, match=r"disk.*full") as caught:
             run_meddled(detection_experiment, tmp_path / "a", TEACHER)
     said = site_log(tmp_path / "a", "tunnel") if "state" in full_at else str(caught.value)
     assert re.search(f"the disk is full: cannot write .*{full_at}", said)
