@@ -199,6 +199,11 @@ class Captioning(Task):
         with autocast(device_of(model), "float32"):
             _own(model).site_bank = NormalBank(_own(model), normals)
 
+    def evidence(self, model: nn.Module) -> Any:
+        from models.captioner.evidence import ReportEvidence
+
+        return ReportEvidence(self, _own(model))
+
     def predict(self, model: nn.Module, images: Iterable[Tensor]) -> Iterator[Prediction]:
         for batch in self._batches(map(self._resize, images), PREDICTED_AT_ONCE):
             for report in self._write(_own(model), batch, _own(model).site_bank):
