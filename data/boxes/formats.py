@@ -10,8 +10,17 @@ from fedsilo_core.errors import UserError, unknown_name
 READERS = {"yolo": yolo, "coco": coco}
 
 
+def recognise(source: Source) -> str | None:
+    """The name of the format that `source` states or seems to have, if it is one of boxes."""
+    if source.format:
+        return source.format.lower() if source.format.lower() in READERS else None
+    if not source.path.exists():
+        return None
+    return next((name for name, reader in READERS.items() if reader.recognises(source.path)), None)
+
+
 def read_boxes(
-    source: Source, classes: Sequence[str], rename: Mapping[str, str]
+    source: Source, classes: Sequence[str], rename: Mapping[str, str], *, strict: bool = True
 ) -> Dataset[BoxSample]:
     if not source.path.exists():
         raise UserError(f"{source.path} does not exist")
@@ -26,4 +35,4 @@ def read_boxes(
         raise UserError(unknown_name("format", name, READERS))
     index = BoxIndex(source.path, classes, rename)
     READERS[name.lower()].read(source.path, index)
-    return index.finish()
+    return index.finish(strict)

@@ -42,6 +42,7 @@ class BoxIndex:
     def match_classes(self, names: Iterable[str]) -> dict[str, int]:
         """The label of each of the source's own names that the experiment wants."""
         names = list(names)
+        self.classes = self.classes or sorted(names)
         has = f"its classes are: {', '.join(names) or '(none)'}"
         wanted = {class_key(name): label for label, name in enumerate(self.classes)}
         label_of = dict(wanted)
@@ -87,8 +88,9 @@ class BoxIndex:
         kept = boxes[sound], labels[sound], crowd[sound]
         self.dataset.samples.append(BoxSample(image, group, *size, *kept, attributes=attributes))
 
-    def finish(self) -> Dataset[BoxSample]:
-        self.dataset.require_usable(self.path)
+    def finish(self, strict: bool) -> Dataset[BoxSample]:
+        if strict:
+            self.dataset.require_usable(self.path)
         self.dataset.samples.sort(key=lambda sample: sample.path)
         self.dataset.counts = count_boxes(self.dataset.samples, self.classes)
         self.dataset.recount = lambda samples: count_boxes(samples, self.classes)
@@ -96,7 +98,7 @@ class BoxIndex:
 
 
 def count_boxes(samples: Sequence[BoxSample], classes: Sequence[str]) -> dict[str, int]:
-    labels = np.concatenate([sample.labels[~sample.crowd] for sample in samples])
+    labels = np.concatenate([np.zeros(0, int), *(s.labels[~s.crowd] for s in samples)])
     totals = np.bincount(labels, minlength=len(classes)).tolist()
     return {"images": len(samples)} | {
         f"boxes/{c}": n for c, n in zip(classes, totals, strict=True)
