@@ -59,7 +59,12 @@ class ReportSample(Sample):
         return ["normal" if self.normal else "abnormal"]
 
 
-def read_reports(source: Source) -> Dataset[ReportSample]:
+def recognise(source: Source) -> str | None:
+    """The name of the report format that `source` has, if any."""
+    return "csv" if source.path.suffix.lower() in (".csv", ".tsv") else None
+
+
+def read_reports(source: Source, *, strict: bool = True) -> Dataset[ReportSample]:
     """Image paths are relative to the table. Rows that the rule leaves out are counted."""
     path = source.path
     dataset: Dataset[ReportSample] = Dataset(recount=_recount)
@@ -84,6 +89,8 @@ def read_reports(source: Source) -> Dataset[ReportSample]:
     dataset.samples = list(kept.values())
     dataset.counts = _counts(dataset.samples) | {name: drops[name] for name in _DROPS}
     dataset.notes = [f"{path}: left out {n} rows that {_DROPS[name]}" for name, n in drops.items()]
+    if not strict:
+        return dataset
     if drops and not kept and not dataset.skipped:
         raise UserError("; ".join([*dataset.notes, "no row is left"]))
     dataset.require_usable(path)

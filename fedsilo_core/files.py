@@ -1,14 +1,17 @@
 """Reading users' files, and writing ours whole or not at all."""
 
 import errno
+import io
 import json
 import os
 import shutil
+import stat
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 from fedsilo_core.errors import UserError
 
@@ -16,29 +19,117 @@ FORMAT = 1
 """The version of everything that is stored: run folders, checkpoints and models."""
 PARTIAL = ".partial"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+MIB = 2**20
+MAX_TEXT_BYTES = 4096 * MIB
+"""BDD100K's training labels, the largest file that we know of, have 1.5 GB."""
+MAX_DOCUMENT_BYTES = 16 * MIB
+"""For settings, and for a file about one image or study."""
+MAX_DEPTH = 100
+"""JSON and TOML are refused only where their parsers give up, which is deeper still."""
+NO_SETTING = ""
+"""The encoding of a file that is not data: it is UTF-8, and no setting can say otherwise."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, encoding: str | None = NO_SETTING, limit: int = MAX_TEXT_BYTES) -> str:
+    """With `\\n` for every line end. For a data file, pass its `encoding` setting even if None."""
+    with _reading(path):
+        require_size(path, _size(path), limit)
+        with path.open("rb") as file:
+            return _decoded(file, path, encoding)
+
+
+def decode(content: bytes, name: Path | str, encoding: str | None) -> str:
+    """As `read_text`, for a file that came out of an archive."""
+    return _decoded(io.BytesIO(content), name, encoding)
+
+
+def _decoded(file: BinaryIO, name: Path | str, encoding: str | None) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        with io.TextIOWrapper(file, encoding or "utf-8-sig") as stream:
+            text = stream.read()
+    except UnicodeError:
+        raise not_text(name, encoding) from None
+    if "\0" in text:  # UTF-16 without a byte-order mark is valid UTF-8
+        raise not_text(name, encoding)
+    return text.removeprefix("\ufeff")
+
+
+def not_text(name: Path | str, encoding: str | None) -> UserError:
+    if encoding:
+        return UserError(f"{name} is not {encoding} text, as the setting `encoding` says it is")
+    advice = (
+        ', or give its `encoding` beside its `path`, such as encoding = "cp1252", "cp949" or '
+        '"utf-16"'
+    )
+    return UserError(f"{name} is not UTF-8 text; save it as UTF-8{advice * (encoding is None)}")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_json(path: Path) -> Any:
+def _size(path: Path) -> int:
+    status = path.stat()
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        raise UserError(f"cannot read {path}: it is a pipe or a device, not a file")
+    return status.st_size
+
+
+def require_size(name: Path | str, size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(f"{name} is larger than {limit // MIB:,} MiB, the limit for its kind")
+
+
+def read_json(path: Path, encoding: str | None = NO_SETTING) -> Any:
+    return parse_json(read_text(path, encoding), path)
+
+
+def parse_json(text: str, name: Path | str, first_line: int = 1) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+        line = first_line + error.lineno - 1
+        raise UserError(f"{name}, line {line}: not valid JSON ({error.msg})") from None
+    except ValueError:
+        raise UserError(f"{name} holds a number with thousands of digits") from None
+    except RecursionError:
+        raise _too_deep(name) from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(read_text(path, limit=MAX_DOCUMENT_BYTES))
+    except ValueError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+
+
+def read_xml(path: Path, encoding: str | None = NO_SETTING) -> ElementTree.Element:
+    return parse_xml(read_text(path, encoding, MAX_DOCUMENT_BYTES), path)
+
+
+def parse_xml(text: str, name: Path | str) -> ElementTree.Element:
+    if "<!ENTITY" in text:
+        raise UserError(f"{name} declares XML entities, which can expand without limit")
+    try:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        cause = str(error).partition(":")[0]
+        raise UserError(f"{name}, line {error.position[0]}: not valid XML ({cause})") from None
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise _too_deep(name)
+
+
+def _too_deep(name: Path | str) -> UserError:
+    return UserError(f"{name} is nested more than {MAX_DEPTH} levels deep")
 
 
 def check_format(version: object, path: Path) -> None:
