@@ -7,6 +7,7 @@ and a learned `stand_in` for the descriptions, so that a shared model holds noth
 import torch
 from torch import Tensor, nn
 
+from models.captioner.dropout import Dropout
 from models.captioner.settings import CaptionerSettings
 
 AGGREGATES = 6
@@ -60,7 +61,7 @@ class ContrastiveAttention(nn.Module):
             nn.Linear(2 * width, width),
             nn.ReLU(),
             nn.LayerNorm(width) if settings.order == "embed-first" else nn.Identity(),
-            nn.Dropout(settings.block_dropout),
+            Dropout(settings.block_dropout),
         )
 
     def describe(self, tokens: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from models.captioner.dropout import Dropout
 from models.captioner.settings import CaptionerSettings
 
 
@@ -18,6 +19,9 @@ class DecoderState(Protocol):
     def reorder(self, rows: Tensor) -> None:
         """Let row i continue the words of `rows[i]`, a row of the same image."""
 
+    def keep(self, images: Tensor) -> None:
+        """Forget all other images. A `reorder` to the rows of these must follow."""
+
 
 class WordEmbedding(nn.Module):
     """LayerNorm(√d · embedding + the sine and cosine code of the position)."""
@@ -28,7 +32,7 @@ class WordEmbedding(nn.Module):
         # With PyTorch's unit variance, the factor √d would drown the position.
         nn.init.normal_(self.table.weight, std=settings.width**-0.5)
         self.norm = nn.LayerNorm(settings.width)
-        self.dropout = nn.Dropout(settings.word_dropout)
+        self.dropout = Dropout(settings.word_dropout)
 
     def forward(self, words: Tensor, first_position: int = 0) -> Tensor:
         width = self.table.embedding_dim

@@ -13,6 +13,7 @@ from fedsilo_core.hardware import to_device
 from models.backbones import Backbone
 from models.captioner.contrast import ContrastiveAttention, Product
 from models.captioner.decoders import DecoderState
+from models.captioner.dropout import Dropout
 from models.captioner.plain import PlainTransformer
 from models.captioner.settings import CaptionerSettings
 from models.captioner.text.labeller import FINDINGS
@@ -22,6 +23,9 @@ from models.task import device_of
 
 if TYPE_CHECKING:
     from models.captioner.normals import NormalBank
+
+PIXELS_AT_ONCE = 16 * 448**2
+CPU_PIXELS_AT_ONCE = 512**2
 
 
 class TokenEmbedding(nn.Module):
@@ -82,7 +86,7 @@ class Captioner(nn.Module):
         (channels,) = self.backbone.channels
         self.embeds_first = settings.order == "embed-first"
         self.embedding = TokenEmbedding(settings, channels)
-        self.dropout = nn.Dropout(settings.block_dropout if settings.embedding_dropout else 0.0)
+        self.dropout = Dropout(settings.block_dropout if settings.embedding_dropout else 0.0)
         width = settings.width if self.embeds_first else channels
         self.findings = FindingHead(width) if settings.finding_loss else None
         self.contrast: ContrastiveAttention | Product | None = None
@@ -103,6 +107,13 @@ class Captioner(nn.Module):
             maps = F.adaptive_avg_pool2d(maps, self.settings.grid)
         tokens = maps.flatten(2).mT
         return self.embedding(tokens) if self.embeds_first else tokens
+
+    def encode_in_turn(self, images: Sequence[Tensor]) -> Iterator[Tensor]:
+        """The tokens of a few uint8 images at a time. A CPU is fastest on what fits its cache."""
+        pixels = CPU_PIXELS_AT_ONCE if device_of(self).type == "cpu" else PIXELS_AT_ONCE
+        size = max(pixels // self.settings.image_size**2, 1)
+        for start in range(0, len(images), size):
+            yield self.encode(self.pixels(images[start : start + size]))
 
     def read(self, tokens: Tensor, normals: Tensor | None = None) -> DecoderState:
         """Ready the decoder. Without `normals` [B, ·, ·], the stand-in takes their place."""

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from fedsilo_core.hardware import to_device
 from models.captioner.network import Captioner, inference
 
-ENCODED_AT_ONCE = 16
 PAIRING_SIZE = 224
 
 
@@ -28,10 +27,8 @@ class NormalBank:
 
     def refresh(self) -> None:
         """Follow the encoder as it learns. Evaluation mode leaves BatchNorm's statistics alone."""
-        starts = range(0, len(self.images), ENCODED_AT_ONCE)
         with inference(self.model):
-            parts = [self._describe(self.images[i : i + ENCODED_AT_ONCE]) for i in starts]
-        self.descriptions = torch.cat(parts)
+            self.descriptions = self._describe(self.images)
 
     def draw(self, images: Sequence[Tensor]) -> Tensor:
         """For training: each image's normals, [B, draws · R, D], drawn with replacement."""
@@ -52,7 +49,8 @@ class NormalBank:
 
     def _describe(self, images: Sequence[Tensor]) -> Tensor:
         assert self.model.contrast is not None
-        return self.model.contrast.describe(self.model.encode(self.model.pixels(images))).float()
+        parts = map(self.model.contrast.describe, self.model.encode_in_turn(images))
+        return torch.cat(list(parts)).float()
 
     def _look_up(self, chosen: Tensor) -> Tensor:
         return self.descriptions[to_device(chosen, self.descriptions.device)].flatten(1, 2)

@@ -20,6 +20,9 @@ class PlainState:
         if self.ids is not None:
             self.ids = self.ids[rows]
 
+    def keep(self, images: Tensor) -> None:
+        self.memory = self.memory[images]
+
 
 class PlainTransformer(nn.Module):
     """See `DecoderState` for its use."""

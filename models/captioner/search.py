@@ -29,7 +29,10 @@ class BeamSearch:
         images: int,
         device: torch.device,
     ) -> Tensor:
-        """The best tokens [images, T], each row with its stop token if it came, then padding."""
+        """The best tokens [images, T], each row with its stop token if it came, then padding.
+
+        An image leaves the batch as soon as none of its beams can beat its best finished one.
+        """
         tokenizer, rows = self.tokenizer, images * self.beams
         ids = torch.full((rows, 1), tokenizer.start, device=device)
         totals = torch.full((rows,), -torch.inf, device=device)
@@ -38,6 +41,8 @@ class BeamSearch:
         ended = torch.zeros(rows, dtype=torch.bool, device=device)
         first_rows = torch.arange(0, rows, self.beams, device=device)[:, None]
         loops = _Loops(tokenizer, rows, device)
+        written = torch.full((images, self.max_tokens), tokenizer.pad, device=device)
+        unfinished = torch.arange(images, device=device)
         for step in range(self.max_tokens):
             scores = decoder(ids[:, -1:], state)[:, 0].float().log_softmax(-1)
             scores[:, [tokenizer.pad, tokenizer.start]] = -torch.inf
@@ -55,17 +60,30 @@ class BeamSearch:
             lengths = lengths + ~ended
             candidates = totals[:, None] + gains
             ranks = candidates / lengths[:, None] ** self.length_penalty
-            best = ranks.view(images, -1).topk(self.beams).indices
-            chosen = (first_rows * self.beams + best).flatten()
+            ranks, best = ranks.view(len(unfinished), -1).topk(self.beams)
+            chosen = (first_rows[: len(best)] * self.beams + best).flatten()
             parents, token = chosen // self.beams, tokens.flatten()[chosen]
             totals, lengths = candidates.flatten()[chosen], lengths[parents]
             ids = torch.cat([ids[parents], token[:, None]], dim=1)
             ended = ended[parents] | (token == tokenizer.stop)
-            if ended.all():
+            written[unfinished, : step + 1] = ids[:: self.beams, 1:]
+
+            # A total can only fall, and a length can only grow to the limit.
+            hopes = (totals / self.max_tokens**self.length_penalty).view_as(ranks)
+            live = ~ended.view_as(ranks)
+            going = (live[:, 0] | (live & (hopes > ranks[:, :1])).any(1)).nonzero()[:, 0]
+            if not len(going):
                 break
+            if len(going) < len(unfinished):
+                state.keep(going)
+                unfinished = unfinished[going]
+                ids, totals, lengths, ended, parents, token = (
+                    by_row.unflatten(0, (-1, self.beams))[going].flatten(0, 1)
+                    for by_row in (ids, totals, lengths, ended, parents, token)
+                )
             state.reorder(parents)
             loops.advance(parents, token)
-        return ids[:: self.beams, 1:]
+        return written[:, : ids.shape[1] - 1]
 
 
 class _Loops:

@@ -19,7 +19,7 @@ from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.hardware import autocast
 from fedsilo_core.wire import Tensors
 from models.captioner.learner import CaptionerLearner, distillation_loss
-from models.captioner.network import Captioner, inference, pooled
+from models.captioner.network import PIXELS_AT_ONCE, Captioner, inference, pooled
 from models.captioner.normals import NormalBank
 from models.captioner.pictures import square, with_report
 from models.captioner.prose import readable
@@ -38,7 +38,6 @@ from models.task import Learner, Prediction, Scores, Task, TaskSpec, Weighting, 
 
 TOKENIZER = "tokenizer.json"
 VALIDATION_SHARE = 0.15
-PIXELS_AT_ONCE = 16 * 448**2
 SCORED_AT_ONCE = 128
 PREDICTED_AT_ONCE = 16  # the caller may hold each at its full size until it is answered
 
@@ -226,7 +225,7 @@ class Captioning(Task):
         # bfloat16 rounds differently for each size of batch, which would change words.
         with inference(model), autocast(device, "float32"):
             normals = bank.match(images) if bank else None
-            state = model.read(model.encode(model.pixels(images)), normals)
+            state = model.read(torch.cat(list(model.encode_in_turn(images))), normals)
             written = search.run(model.decoder, state, len(images), device)
         return [readable(self.tokenizer.decode(row)) for row in written.tolist()]
 

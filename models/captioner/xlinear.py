@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from models.captioner.dropout import Dropout
+from models.captioner.joint import joint_sums
 from models.captioner.settings import CaptionerSettings
 
 CELU_ALPHA = 1.3
@@ -22,6 +24,9 @@ class KeysValues(NamedTuple):
 
     def followed_by(self, later: "KeysValues") -> "KeysValues":
         return KeysValues(*(torch.cat(pair, dim=2) for pair in zip(self, later, strict=True)))
+
+    def of(self, rows: Tensor) -> "KeysValues":
+        return KeysValues(*(part.index_select(0, rows) for part in self))
 
 
 class PairProjection(nn.Module):
@@ -38,7 +43,8 @@ class PairProjection(nn.Module):
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, ...]:
         heads = F.celu(self.linear(tokens), CELU_ALPHA).unflatten(-1, self.scale.shape)
-        heads = torch.addcmul(self.shift, F.layer_norm(heads, heads.shape[-1:]), self.scale)
+        heads = F.layer_norm(heads, heads.shape[-1:])
+        heads = torch.addcmul(self.shift.to(heads.dtype), heads, self.scale.to(heads.dtype))
         return heads.transpose(1, 2).chunk(2, dim=1)
 
 
@@ -53,35 +59,35 @@ class XLinearAttention(nn.Module):
         self.joint = nn.Linear(head, head // 2)
         self.score = nn.Linear(head // 2, 1)
         self.gate = nn.Linear(head // 2, head)
-        self.joint_dropout = nn.Dropout(settings.attention_dropout)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.joint_dropout = settings.attention_dropout
+        self.dropout = Dropout(settings.dropout)
 
     def project(self, tokens: Tensor) -> KeysValues:
-        return KeysValues(*self.source(tokens))
+        # Or every product with them, at every step of a search, would copy them first.
+        return KeysValues(*(part.contiguous() for part in self.source(tokens)))
 
     def forward(self, queries: Tensor, source: KeysValues, *, causal: bool = False) -> Tensor:
         """[B, T, d] → [B, T, d]. If `causal`, the queries stand at the source's last T places."""
         q, u = self.query(queries)
-        joint = self._joint(q, source.keys)
-        batch, heads, _, length, sources = joint.shape
-        scores = self.score.weight.expand(batch, heads, 1, -1) @ joint.flatten(3)
-        scores = scores.view(batch, heads, length, sources).float() + self.score.bias
-        if causal and length > 1:
-            visible = joint.new_ones(length, sources).tril(sources - length)
-            scores = scores.masked_fill(visible == 0, -torch.inf)
-            pooled = (joint * visible).sum(-1) / visible.sum(-1)
-        else:
-            pooled = joint.sum(-1) / sources
-        attended = self.gate(pooled.mT).sigmoid() * u * (scores.softmax(-1) @ source.values)
+        weights, pooled = self.weigh(q, source.keys, causal=causal)
+        attended = self.gate(pooled).sigmoid() * u * (weights @ source.values)
         return self.dropout(attended.transpose(1, 2).flatten(2))
 
-    def _joint(self, q: Tensor, keys: Tensor) -> Tensor:
-        """h as [B, H, w/2, T, M]. W (q ⊙ k) = (W ⊙ q) k, so q ⊙ k is never held for all pairs."""
-        length = q.shape[2]
-        scaled = self.joint.weight[:, None] * q[:, :, None]
-        joint = scaled.flatten(2, 3) @ keys.mT
-        bias = self.joint.bias.to(joint.dtype)[:, None].expand(-1, length).reshape(-1, 1)
-        return self.joint_dropout(joint.add_(bias).relu_()).unflatten(2, (-1, length))
+    def weigh(self, q: Tensor, keys: Tensor, *, causal: bool = False) -> tuple[Tensor, Tensor]:
+        """The attention [B, H, T, M], and the mean of h over the visible tokens [B, H, T, w/2]."""
+        length, sources = q.shape[2], keys.shape[2]
+        visible = None
+        if causal and length > 1:
+            visible = q.new_ones(length, sources, dtype=torch.bool).tril(sources - length)
+        rate = self.joint_dropout if self.training else 0.0
+        scores, sums = joint_sums(
+            q.flatten(0, 1), keys.flatten(0, 1), self.joint, self.score.weight[0], visible, rate
+        )
+        scores = scores + self.score.bias
+        if visible is not None:
+            scores = scores.masked_fill(~visible, -torch.inf)
+        pooled = sums / (sources if visible is None else visible.sum(1, keepdim=True))
+        return scores.softmax(-1).unflatten(0, q.shape[:2]), pooled.unflatten(0, q.shape[:2])
 
 
 class Fuse(nn.Module):
@@ -91,15 +97,15 @@ class Fuse(nn.Module):
         super().__init__()
         width = settings.width
         self.mix = nn.Sequential(
-            nn.Linear(2 * width, width), nn.ReLU(), nn.Dropout(settings.block_dropout)
+            nn.Linear(2 * width, width), nn.ReLU(), Dropout(settings.block_dropout)
         )
         self.mix_norm = nn.LayerNorm(width)
         self.feed = nn.Sequential(
             nn.Linear(width, 4 * width),
             nn.ReLU(),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
             nn.Linear(4 * width, width),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
         )
         self.feed_norm = nn.LayerNorm(width)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from models.captioner.decoders import WordEmbedding
+from models.captioner.dropout import Dropout
 from models.captioner.settings import CaptionerSettings
 from models.captioner.xlinear import CELU_ALPHA, Fuse, KeysValues, XLinearAttention
 
@@ -23,9 +24,13 @@ class XState:
     length: int = 0
 
     def reorder(self, rows: Tensor) -> None:
-        self.past = [KeysValues(keys[rows], values[rows]) for keys, values in self.past]
+        self.past = [layer.of(rows) for layer in self.past]
         if self.word_sum is not None:
             self.word_sum = self.word_sum[rows]
+
+    def keep(self, images: Tensor) -> None:
+        self.summary = self.summary[images]
+        self.memory = [layer.of(images) for layer in self.memory]
 
 
 class EncoderLayer(nn.Module):
@@ -95,7 +100,7 @@ class XTransformer(nn.Module):
             nn.Sequential(nn.Linear(width, width), nn.CELU(CELU_ALPHA), nn.LayerNorm(width))
             for _ in range(2)
         )
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.layers = nn.ModuleList(
             DecoderLayer(settings, last=index == depth - 1) for index in range(depth)
         )
@@ -103,12 +108,15 @@ class XTransformer(nn.Module):
             nn.Linear((depth + 1) * width, 2 * width),
             nn.GLU(),
             nn.LayerNorm(width),
-            nn.Dropout(settings.dropout),
+            Dropout(settings.dropout),
             nn.Linear(width, vocabulary),
         )
 
     def read(self, tokens: Tensor) -> XState:
-        summary, memory = self.encoder(tokens)
+        return self.start(*self.encoder(tokens))
+
+    def start(self, summary: Tensor, memory: Tensor) -> XState:
+        """The state before the first word, from the encoder's output."""
         layers = cast(Iterable[DecoderLayer], self.layers)
         projected = [layer.to_image.project(memory) for layer in layers]
         return XState(self.image_factor(summary), projected)

@@ -1,5 +1,6 @@
 import torch
 
+from benchmarks import captioner_formulas as plain
 from models.captioner.contrast import BilinearAttention, ContrastiveAttention
 from models.captioner.settings import CaptionerSettings
 
@@ -7,18 +8,10 @@ from models.captioner.settings import CaptionerSettings
 def test_contrastive_attention_follows_its_formula():
     torch.manual_seed(0)
     contrast = ContrastiveAttention(CaptionerSettings(), 16).eval()
-    tokens, normals = torch.randn(9, 16), torch.randn(5, 16)
+    tokens, normals = torch.randn(2, 9, 16), torch.randn(2, 5, 16)
 
-    def attend(layer, x, y):
-        return (layer.query(x) @ layer.key(y).T / 4).softmax(-1) @ y
-
-    v = tokens.mean(0, keepdim=True)
-    z = torch.cat([v, *(attend(layer, v, normals) for layer in contrast.aggregates)])
-    delta = v - attend(contrast.common, z, z).mean(0)
-    expected = contrast.fuse(torch.cat([tokens, delta.expand(9, 16)], dim=1))
-
-    assert len(z) == 7
-    torch.testing.assert_close(contrast(tokens[None], normals[None])[0], expected)
+    assert len(contrast.aggregates) == 6
+    torch.testing.assert_close(contrast(tokens, normals), plain.contrast(contrast, tokens, normals))
 
 
 def test_bilinear_pooling_follows_its_formula():

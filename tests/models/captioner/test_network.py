@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.captioner_formulas import PlainCaptioner
 from fedsilo_core.errors import UserError
 from models.captioner.contrast import ContrastiveAttention
 from models.captioner.network import Captioner
@@ -54,19 +55,35 @@ def test_later_words_never_change_earlier_logits(make_captioning, decoder):
 
 
 @pytest.mark.parametrize("decoder", ["x-linear", "plain"])
-def test_cached_and_full_decoding_agree_when_beams_swap(make_captioning, decoder):
+def test_cached_and_full_decoding_agree_when_beams_swap_and_images_leave(make_captioning, decoder):
     model = make_captioning({"decoder": decoder}).build().eval()
-    tokens, ids = torch.randn(2, 4, 32), torch.randint(200, (6, 7))
-    rows = torch.tensor([2, 0, 0, 4, 5, 3])  # three beams an image
+    tokens, ids = torch.randn(3, 4, 32), torch.randint(200, (9, 7))
+    rows = torch.tensor([2, 0, 0, 7, 8, 6])  # three beams an image
 
     state = model.read(tokens)
     model.decoder(ids[:, :3], state)
+    state.keep(torch.tensor([0, 2]))
     state.reorder(rows)
-    cached = torch.cat([model.decoder(ids[:, [t]], state) for t in range(3, 7)], dim=1)
-    whole = torch.cat([ids[rows, :3], ids[:, 3:]], dim=1)
-    full = model.decoder(whole, model.read(tokens.repeat_interleave(3, dim=0)))
+    cached = torch.cat([model.decoder(ids[:6, [t]], state) for t in range(3, 7)], dim=1)
+    whole = torch.cat([ids[rows, :3], ids[:6, 3:]], dim=1)
+    full = model.decoder(whole, model.read(tokens[rows // 3]))
 
     torch.testing.assert_close(cached, full[:, 3:])
+
+
+def test_logits_and_gradients_are_those_of_the_plain_formulas(make_captioning):
+    model = make_captioning({"finding-loss": 0.0}).build().eval()
+    inputs = 255 * torch.rand(2, 3, 32, 32), torch.randint(200, (2, 9)), torch.randn(2, 5, 32)
+    wanted = [inputs[0].requires_grad_(), *(p for p in model.parameters() if p.requires_grad)]
+
+    fast, plain = model(*inputs), PlainCaptioner(model)(*inputs)
+
+    torch.testing.assert_close(fast, plain)
+    gradients = (
+        torch.autograd.grad(logits.square().mean(), wanted, materialize_grads=True)
+        for logits in (fast, plain)
+    )
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize(("blocks", "trained"), [("all", "1234"), ("last", "4"), ("none", "")])

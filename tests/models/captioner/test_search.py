@@ -1,3 +1,5 @@
+import math
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -16,13 +18,17 @@ class Script:
     def __init__(self, rules, beams):
         self.rules = [rule for rule in rules for _ in range(beams)]
         self.said = [()] * len(self.rules)
-        self.calls = 0
+        self.rows = []
 
     def reorder(self, rows):
         self.said = [self.said[row] for row in rows]
+        self.rules = [self.rules[row] for row in rows]
+
+    def keep(self, images):
+        """The rules go with the rows."""
 
     def __call__(self, ids, state):
-        self.calls += 1
+        self.rows.append(len(ids))
         self.said = [(*said, int(new)) for said, new in zip(self.said, ids, strict=True)]
         chances = torch.full((len(ids), 1, TOKENS.size), 1e-9)
         for row, (rule, said) in enumerate(zip(self.rules, self.said, strict=True)):
@@ -34,7 +40,7 @@ class Script:
 def search(*rules, beams=2, **options):
     script = Script(rules, beams)
     found = BeamSearch(TOKENS, beams, 30, **options).run(script, script, len(rules), "cpu")
-    return found.tolist(), script.calls
+    return found.tolist(), script.rows
 
 
 def test_two_beams_find_what_greedy_search_misses():
@@ -43,16 +49,48 @@ def test_two_beams_find_what_greedy_search_misses():
     assert search(rule, beams=2)[0] == [[B, C, STOP]]
 
 
-def test_it_stops_with_the_last_beam_and_pads_the_others():
+def test_a_finished_image_leaves_the_batch_and_is_padded():
     short = {(): {A: 0.9, B: 0.1}}.get
     long = {(): {B: 0.9, A: 0.1}, (B,): {C: 1}, (B, C): {A: 1}}.get
-    assert search(short, long) == ([[A, STOP, PAD, PAD], [B, C, A, STOP]], 4)
+    assert search(short, long) == ([[A, STOP, PAD, PAD], [B, C, A, STOP]], [4, 4, 2, 2])
 
 
 def test_the_length_penalty_lets_a_longer_report_win():
     rule = {(): {A: 0.6, B: 0.4}, (B,): {C: 1}, (B, C): {A: 1}}.get
-    assert search(rule)[0] == [[A, STOP, PAD, PAD]]
+    assert search(rule)[0] == [[A, STOP]]
     assert search(rule, length_penalty=1.0)[0] == [[B, C, A, STOP]]
+
+
+def chances_of(seed):
+    def rule(said):
+        draw = random.Random(f"{seed} {said}").random
+        weights = {word: draw() ** 3 + 1e-3 for word in (A, B, C, STOP)}
+        return {word: weight / sum(weights.values()) for word, weight in weights.items()}
+
+    return rule
+
+
+def plain_search(rule, beams, penalty):
+    """One image, and all the steps."""
+    kept = [((), 0.0)]
+    for _ in range(30):
+        grown = [beam for beam in kept if STOP in beam[0]] + [
+            ((*said, word), total + math.log(chance))
+            for said, total in kept
+            for word, chance in rule(said).items()
+            if STOP not in said and (said or word != STOP)
+        ]
+        kept = sorted(grown, key=lambda beam: -beam[1] / len(beam[0]) ** penalty)[:beams]
+    return list(kept[0][0])
+
+
+@pytest.mark.parametrize(("beams", "penalty"), [(1, 0.0), (2, 0.0), (2, 1.0), (3, 0.5)])
+def test_leaving_early_changes_no_report(beams, penalty):
+    rules = [chances_of(seed) for seed in range(40)]
+    found, _ = search(*rules, beams=beams, length_penalty=penalty)
+    assert [[word for word in row if word != PAD] for row in found] == [
+        plain_search(rule, beams, penalty) for rule in rules
+    ]
 
 
 def test_a_report_is_never_empty_and_holds_no_marker():
