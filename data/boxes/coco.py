@@ -1,82 +1,112 @@
 """COCO JSON. `file_name` is relative to the JSON file, or to the usual image folder near it."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from data.boxes.index import BoxIndex
-from data.images import image_size
+from data.boxes.index import BoxIndex, Object
+from data.boxes.layout import ImageFolder, files_in, head
+from data.boxes.selection import attributes_of
+from data.boxes.typed_json import Record, convert, decode
+from data.dataset import Source
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import read_json
+from fedsilo_core.files import read_text
+
+_FIRST_KEYS = re.compile(r'"(?:images|annotations|categories|info|licenses)"\s*:')
+Id = int | str
 
 
-def recognises(path: Path) -> bool:
-    return path.suffix.lower() == ".json" if path.is_file() else len(_json_files(path)) == 1
+class _Category(Record):
+    id: Id
+    name: str | int
 
 
-def read(path: Path, index: BoxIndex) -> None:
-    if path.is_dir():
-        if not recognises(path):
-            raise UserError(f"{path} does not hold exactly one JSON file; name the COCO file")
-        [path] = _json_files(path)
-    document = read_json(path)
-    if not isinstance(document, dict):
-        raise UserError(f"{path} is not COCO: expected an object with `images` and `annotations`")
-    try:
-        _read_document(path, document, index)
-    except KeyError as key:
-        raise UserError(f"{path} is not COCO: the key {key} is missing") from None
-    except (TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"{path} is not COCO: a value has the wrong form ({error})") from None
+class _Annotation(Record):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    iscrowd: bool | None = False
+    ignore: bool | None = False
 
 
-def _read_document(path: Path, document: dict[str, Any], index: BoxIndex) -> None:
+class _Document(Record):
+    categories: list[_Category]
+    images: list[dict[str, Any]]
+    annotations: list[_Annotation]
+
+
+class _Image(Record):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+def recognises(source: Source) -> bool:
+    files = _json_files(source.path)
+    text = head(files[0], source.encoding) if len(files) == 1 else ""
+    return text.startswith("{") and bool(_FIRST_KEYS.search(text))
+
+
+def read(source: Source, index: BoxIndex) -> None:
+    if len(files := _json_files(source.path)) != 1:
+        raise UserError(f"{source.path} is not one JSON file; name the COCO file")
+    [path] = files
+    document = decode(read_text(path, source.encoding), _Document, path, "COCO")
+    images = convert(document.images, list[_Image], f"{path}, `images`,", "COCO")
     # Some exporters write an id as a number in one list and as text in another.
-    names = {str(entry["id"]): str(entry["name"]) for entry in document["categories"]}
-    images = {str(entry["id"]): entry for entry in document["images"]}
-    if len(images) < len(document["images"]) or len(names) < len(document["categories"]):
+    names = {str(category.id): str(category.name) for category in document.categories}
+    ids = {str(image.id) for image in images}
+    if len(ids) < len(images) or len(names) < len(document.categories):
         raise UserError(f"{path}: two images or two categories share one id")
-    labels = index.match_classes(names.values())
+    index.declare(names.values())
 
-    objects = defaultdict(list)
-    for entry in document["annotations"]:
-        image, category = str(entry["image_id"]), str(entry["category_id"])
-        if category not in names:
-            raise UserError(f"{path}: an annotation has category {category}, which is not listed")
-        if image not in images:
-            index.dataset.problems.append(f"{path}: an annotation's image {image} is not listed")
-        elif names[category] in labels:
-            x, y, width, height = map(float, entry["bbox"])
-            crowd = bool(int(entry.get("iscrowd") or 0))
-            objects[image].append(((x, y, x + width, y + height), labels[names[category]], crowd))
+    numbers = defaultdict(list)
+    for number, annotation in enumerate(document.annotations, 1):
+        numbers[str(annotation.image_id)].append(number)
+    index.dataset.problems += (
+        f"{path}, annotation {numbers[key][0]}: its image {key} is not listed"
+        for key in numbers
+        if key not in ids
+    )
 
-    files = {key: entry["file_name"].replace("\\", "/") for key, entry in images.items()}
-    folder = _image_folder(path, list(files.values())[:20])
-    for key, entry in images.items():
-        file = folder / files[key]
-        try:
-            size = image_size(file)
-        except UserError as problem:
-            index.dataset.skip(str(problem))
-            continue
-        stated = int(entry.get("width") or size[0]), int(entry.get("height") or size[1])
-        if stated == size:
-            fields = {k.lower(): str(v).strip() for k, v in entry.items() if v is not None}
-            index.add(file, size, objects[key], fields)
-        else:
-            index.dataset.skip(
-                f"{file} is {size[0]}x{size[1]} when upright, but {path.name} says "
-                f"{stated[0]}x{stated[1]}, so its boxes would not fit"
-            )
+    def objects_of(image: _Image) -> list[Object]:
+        objects: list[Object] = []
+        for number in numbers[str(image.id)]:
+            entry = document.annotations[number - 1]
+            if (name := names.get(str(entry.category_id))) is None:
+                category = entry.category_id
+                raise UserError(f"{path}, annotation {number}: category {category} is not listed")
+            if not entry.bbox or len(entry.bbox) != 4:
+                raise UserError(f"{path}, annotation {number}: `bbox` is not [x, y, width, height]")
+            x, y, width, height = entry.bbox
+            crowd = bool(entry.iscrowd or entry.ignore)
+            objects.append((name, (x, y, x + width, y + height), crowd, number))
+        return objects
+
+    folder = _image_folder(source, path, [image.file_name for image in images[:20]])
+    for number, (image, fields) in enumerate(zip(images, document.images, strict=True), 1):
+        if index.selection.keeps(attributes := attributes_of(fields)):
+            with index.skipping_faults():
+                file, size = folder.named(image.file_name), (image.width, image.height)
+                origin = f"{path}, image {number}"
+                index.add(file, objects_of(image), origin, "annotation", size, attributes)
 
 
-def _image_folder(path: Path, some_files: list[str]) -> Path:
+def _image_folder(source: Source, path: Path, some_names: list[str]) -> ImageFolder:
+    if source.images:
+        return ImageFolder(source.images)
     here, above = path.parent, path.parent.parent
     split = path.stem.rpartition("_")[2]  # instances_train2017.json goes with train2017/
-    places = [here, here / "images", here / split, above / split, above / "images" / split]
-    places.append(above / "images")
-    return max(places, key=lambda place: sum((place / file).is_file() for file in some_files))
+    places = [here, here / "images", here / split, here / "images" / split, here / "data"]
+    places += [above / split, above / "images" / split, above / "images"]
+    folders = [ImageFolder(place) for place in places]
+    exact = [sum((place / name).is_file() for name in some_names) for place in places]
+    # Only if no name fits exactly is it worth listing every folder.
+    found = exact if any(exact) else [sum(map(bool, map(f.find, some_names))) for f in folders]
+    return folders[found.index(max(found))]
 
 
-def _json_files(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("*.json") if not path.name.startswith(".")]
+def _json_files(path: Path) -> list[Path]:
+    return files_in(path, ".json") if path.is_dir() else [path] * (path.suffix.lower() == ".json")

@@ -1,59 +1,87 @@
-"""YOLO: a folder of images, with a text file of `class cx cy w h` lines for each.
+"""YOLO: a folder or a list of images, with a text file of `class cx cy w h` lines for each.
 
 Label files lie under `labels/` where the images lie under `images/`, or beside the images.
 """
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import yaml
 
-from data.boxes.index import BoxIndex
-from data.images import find_images, image_size
+from data.boxes.index import BoxIndex, Object
+from data.boxes.layout import (
+    ImageFolder,
+    files_in,
+    is_split_list,
+    lines,
+    require_one_split,
+    subfolder,
+)
+from data.dataset import Source, folded
+from data.images import find_images
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import read_text
+from fedsilo_core.files import MAX_DEPTH, MAX_DOCUMENT_BYTES, MIB, read_text
 
 _NAME_LISTS = ("classes.txt", "obj.names")
-_SPLITS = {"train", "val", "valid", "test"}
+_MAX_YAML_BYTES = MIB  # 40,000 names, and a few seconds for this parser
 _LARGEST_COORDINATE = 1.5  # boxes may stick out a little; far more means that they are in pixels
 
 
-def recognises(path: Path) -> bool:
-    return path.is_dir() and _class_names(path) is not None
+def recognises(source: Source) -> bool:
+    return _class_names(source) is not None
 
 
-def read(path: Path, index: BoxIndex) -> None:
-    names = _class_names(path) if path.is_dir() else None
-    if names is None:
+def read(source: Source, index: BoxIndex) -> None:
+    path, index.in_shares = source.path, True
+    if (names := _class_names(source)) is None:
         raise UserError(f"{path} is not a folder of YOLO images with a data.yaml in or above it")
-    labels = index.match_classes(names.values())
-    images = find_images(path)
-    splits = _SPLITS & {part for image in images for part in image.relative_to(path).parts}
-    if len(splits) > 1:
-        raise UserError(f"{path} holds the splits {', '.join(sorted(splits))}; name one of them")
-    label_files = [_label_file(image) for image in images]
+    index.declare(names.values())
+    images, label_of = _images(source), _label_finder(source)
+    label_files = [label_of(image) for image in images]
     if images and not any(label_files):
         raise UserError(f"{path}: no image has a label file, under `labels/` or beside it")
-    for image, label_file in zip(images, label_files, strict=True):
-        try:
-            width, height = size = image_size(image)
-            rows = _rows(label_file, names) if label_file else []
-        except UserError as problem:
-            index.dataset.skip(str(problem))
-            continue
-        objects = [
-            ((x1 * width, y1 * height, x2 * width, y2 * height), labels[name], False)
-            for name, (x1, y1, x2, y2) in rows
-            if name in labels
-        ]
-        index.add(image, size, objects)
+    for image, file in zip(images, label_files, strict=True):
+        with index.skipping_faults():
+            objects = _objects(file, names, source.encoding) if file else []
+            index.add(image, objects, str(file or path), "line")
+    if path.is_dir():
+        _report_lost_images(set(filter(None, label_files)), index)
 
 
-def _rows(file: Path, names: dict[int, str]) -> list[tuple[str, list[float]]]:
-    """Each line's class name and its corners, as shares of the image."""
-    rows = []
-    for number, line in enumerate(read_text(file).splitlines(), 1):
-        if not line.strip():
-            continue
+def _images(source: Source) -> list[Path]:
+    if is_split_list(source.path):
+        folder = ImageFolder(source.images or source.path.parent)
+        return [folder.named(line) for _, line in lines(source.path, source.encoding)]
+    root = source.images or _swapped(source.path, "labels", "images", within=2)
+    root = root if root.is_dir() else source.path
+    require_one_split(root, images := find_images(root))
+    return images
+
+
+def _label_finder(source: Source) -> Callable[[Path], Path | None]:
+    """With `images`, the source's path is the folder of the labels."""
+
+    @cache
+    def labels_for(folder: Path) -> dict[str, Path]:
+        places = [folder, _swapped(folder, "images", "labels")]
+        if source.images and source.path.is_dir():
+            places = [source.path / folder.relative_to(source.images)]
+        return {folded(file.stem): file for place in places for file in files_in(place, ".txt")}
+
+    return lambda image: labels_for(image.parent).get(folded(image.stem))
+
+
+def _report_lost_images(used: set[Path], index: BoxIndex) -> None:
+    for folder in sorted({file.parent for file in used if "labels" in file.parts}):
+        for file in files_in(folder, ".txt"):
+            if file not in used and file.name.lower() not in _NAME_LISTS:
+                index.dataset.problems.append(f"{file}: the image is missing")
+
+
+def _objects(file: Path, names: dict[int, str], encoding: str | None) -> list[Object]:
+    objects: list[Object] = []
+    for number, line in lines(file, encoding):
         place = f"{file}, line {number}"
         try:
             kind, *values = map(float, line.split())
@@ -70,38 +98,51 @@ def _rows(file: Path, names: dict[int, str]) -> list[tuple[str, list[float]]]:
             box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
         else:
             raise UserError(f"{place}: expected five numbers, `class cx cy w h`, or a polygon")
-        rows.append((names[int(kind)], box))
-    return rows
+        objects.append((names[int(kind)], box, False, number))
+    return objects
 
 
-def _label_file(image: Path) -> Path | None:
-    files = (place.with_suffix(".txt") for place in (_under_labels(image), image))
-    return next((file for file in files if file.is_file()), None)
-
-
-def _under_labels(path: Path) -> Path:
-    for folder in (path, *path.parents):
-        if folder.name == "images":
-            return folder.with_name("labels") / path.relative_to(folder)
+def _swapped(path: Path, old: str, new: str, within: int | None = None) -> Path:
+    """With `new` for the last folder called `old`, among the last `within` ones."""
+    for folder in [path, *path.parents][:within]:
+        if folder.name.lower() == old:
+            other = subfolder(folder.parent, new) or folder.with_name(new)
+            return other / path.relative_to(folder)
     return path
 
 
-def _class_names(folder: Path) -> dict[int, str] | None:
-    for place in (folder, _under_labels(folder), *folder.parents[:2]):
-        for file in sorted(place.glob("[!.]*.y*ml"), key=lambda f: (f.stem != "data", f)):
+def _class_names(source: Source) -> dict[int, str] | None:
+    folder = source.path.parent if is_split_list(source.path) else source.path
+    if not folder.is_dir():
+        return None
+    for place in (folder, _swapped(folder, "images", "labels"), *folder.parents[:2]):
+        for file in sorted(place.glob("[!.]*.[yY]*[mM][lL]"), key=lambda f: (f.stem != "data", f)):
             try:
-                # The base loader keeps a class named `no` or `007` as it is written.
-                document = yaml.load(read_text(file), yaml.BaseLoader)
-                names = document.get("names") if isinstance(document, dict) else None
-                if isinstance(names, dict):
-                    return {int(key): str(name) for key, name in names.items()}
-            except (yaml.YAMLError, ValueError, UserError) as error:
-                if file.stem != "data":
-                    continue  # a YAML file of something else
-                raise UserError(f"{file}: cannot read `names`: {error}") from None
-            if isinstance(names, list):
-                return dict(enumerate(map(str, names)))
+                if (names := _names_in(file, source.encoding)) is not None:
+                    return names
+            except UserError:
+                if file.stem == "data":  # any other may be a YAML file of something else
+                    raise
         for file in (place / name for name in _NAME_LISTS):
             if file.is_file():
-                return dict(enumerate(map(str.strip, read_text(file).strip().splitlines())))
+                text = read_text(file, source.encoding, MAX_DOCUMENT_BYTES)
+                return dict(enumerate(map(str.strip, text.strip().split("\n"))))
     return None
+
+
+def _names_in(file: Path, encoding: str | None) -> dict[int, str] | None:
+    try:
+        # The base loader keeps a class named `no` or `007` as it is written.
+        document = yaml.load(read_text(file, encoding, _MAX_YAML_BYTES), yaml.BaseLoader)
+        names = document.get("names") if isinstance(document, dict) else None
+        if isinstance(names, list):
+            names = dict(enumerate(names))
+        if not isinstance(names, dict):
+            return None
+        if not all(isinstance(name, str) for name in names.values()):
+            raise ValueError("a name is a list or a table")  # aliases can make one enormous
+        return {int(key): name for key, name in names.items()}
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{file}: cannot read `names`: {error}") from None
+    except RecursionError:
+        raise UserError(f"{file} is nested more than {MAX_DEPTH} levels deep") from None

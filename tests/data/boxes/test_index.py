@@ -6,13 +6,9 @@ from PIL import Image
 from data.boxes.formats import read_boxes
 from data.dataset import Source
 from fedsilo_core.errors import UserError
+from tests.support.box_formats import picture
 
 CLASSES = ("car", "person")
-
-
-def picture(path, size=(100, 40), **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.effect_noise(size, 50).convert("RGB").save(path, **options)
 
 
 def coco(folder, categories, annotations, images=2, **entry):
@@ -81,7 +77,7 @@ def test_a_few_bad_images_are_skipped_and_many_are_refused(tmp_path):
     dataset = read(path)
     assert len(dataset.samples) == 18
     assert "3.jpg: the image is missing" in dataset.problems[0]
-    assert "4.jpg: not a readable image" in dataset.problems[1]
+    assert "4.jpg: the file is cut short" in dataset.problems[1]
     (tmp_path / "5.jpg").write_text("")
     with pytest.raises(UserError, match="3 of 20 samples cannot be used"):
         read(path)
@@ -92,13 +88,13 @@ def test_a_turned_photo_must_agree_with_its_stated_size(tmp_path):
     exif[0x0112] = 6
     path = coco(tmp_path, {1: "car"}, [], images=1)
     picture(tmp_path / "0.jpg", exif=exif)
-    with pytest.raises(UserError, match=r"40x100 when upright, but a\.json says 100x40"):
+    with pytest.raises(UserError, match=r"40x100 when upright, but .*a\.json, image 1 says 100x40"):
         read(path)
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("{", "line 1: not valid JSON"), ("[]", "is not COCO"), ('{"images": []}', "'categories'")],
+    [("{", "line 1: not valid JSON"), ("[]", "is not COCO"), ('{"images": []}', "`categories`")],
 )
 def test_a_file_that_is_not_coco(tmp_path, text, cause):
     (tmp_path / "a.json").write_text(text)

@@ -1,0 +1,84 @@
+"""Large JSON files, decoded into just the fields that a reader needs."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+
+from fedsilo_core.errors import UserError
+from fedsilo_core.files import (
+    MAX_DOCUMENT_BYTES,
+    MAX_TEXT_BYTES,
+    not_text,
+    parse_json,
+    require_size,
+)
+
+T = TypeVar("T")
+_BLOCK = 2**19  # characters; small enough for the processor's cache
+_ESCAPE = re.compile(rb"\\.")
+
+
+class Record(msgspec.Struct, gc=False):
+    """Millions of these are made at once, which the garbage collector need not visit."""
+
+
+def decode(text: str | bytes, kind: type[T], origin: object, format: str) -> T:
+    """Numbers and truths may be written as text. `origin` and `format` are for messages."""
+    try:
+        return msgspec.json.decode(text, type=kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{origin} is not {format}: {error}") from None
+    except (msgspec.DecodeError, RecursionError):
+        # Python's own parser takes the NaN that Python writes, and names the line of a fault.
+        value = parse_json(text if isinstance(text, str) else text.decode(), str(origin))
+        return convert(value, kind, origin, format)
+
+
+def convert(value: object, kind: type[T], origin: object, format: str) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{origin} is not {format}: {error}") from None
+
+
+def list_entries(path: Path, encoding: str | None) -> Iterator[bytes]:
+    """The text of each object in a JSON list. The file is never in memory as a whole."""
+    require_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+    count, rest = 0, b""
+    for block in _blocks(path, encoding):
+        rest += block
+        done = 0
+        for start, end in _outer_objects(rest):
+            if rest[done:start].strip() != (b"," if count else b"["):
+                raise UserError(f"{path}: not a JSON list of objects, after entry {count}")
+            yield rest[start:end]
+            count, done = count + 1, end
+        rest = rest[done:]
+        require_size(f"{path}, entry {count + 1}", len(rest), MAX_DOCUMENT_BYTES)
+    if b"".join(rest.split()) != (b"]" if count else b"[]"):
+        raise UserError(f"{path}: the JSON list is cut short or damaged after entry {count}")
+
+
+def _blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
+    try:
+        with path.open(encoding=encoding or "utf-8", newline="") as file:
+            yield file.read(1).lstrip("\ufeff").encode()
+            while block := file.read(_BLOCK):
+                yield block.encode()
+    except UnicodeError:
+        raise not_text(path, encoding) from None
+
+
+def _outer_objects(text: bytes) -> Iterator[tuple[int, int]]:
+    """Where each whole outermost object starts and ends. A brace in a string does not count."""
+    codes = np.frombuffer(_ESCAPE.sub(b"..", text) if b"\\" in text else text, np.uint8)
+    braces = np.flatnonzero((codes == ord("{")) | (codes == ord("}")))
+    braces = braces[np.flatnonzero(codes == ord('"')).searchsorted(braces) % 2 == 0]
+    opens = codes[braces] == ord("{")
+    depth = np.where(opens, 1, -1).cumsum()
+    starts, ends = braces[opens & (depth == 1)], braces[~opens & (depth == 0)] + 1
+    return zip(starts.tolist(), ends.tolist(), strict=False)
