@@ -6,6 +6,7 @@ from typing import Any
 
 from data.dataset import Dataset, Sample, SiteData
 from data.images import read_unlabelled
+from data.overlap import apart_from_training
 from data.partition import Parts, Split, split_into_silos
 from fedsilo_core.errors import UserError
 from models.task import Task
@@ -61,12 +62,14 @@ class SiloReader:
         if key not in self._partitions:
             train = self._task.read(data.train, data.rename)
             val = self._task.read(data.val, data.rename) if data.val else None
+            val = val and apart_from_training(val, train, data)
             self._partitions[key] = split_into_silos(train, val, split)
         return self._partitions[key]
 
     def _own(self, data: SiloData) -> tuple[Dataset[Any], Dataset[Any] | None]:
         if not data.part:
-            return self._task.read_site(data)
+            train, val = self._task.read_site(data)
+            return train, val and apart_from_training(val, train, data)
         parts = self.parts(data, data.part)
         if data.part.name not in parts:
             raise UserError(f"{data.train.path} no longer has a part '{data.part.name}'")

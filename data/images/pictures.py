@@ -21,7 +21,7 @@ from data.images.header import CUT_SHORT, TOO_MANY_PIXELS, Header, Refused
 from data.images.tones import to_eight_bits
 
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_JPEG_FRAMES = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}  # F7 is JPEG-LS
 _JPEG_EXIF, _JPEG_SCAN, _JPEG_MARK = 0xE1, 0xDA, 0xFF
 _JPEG_SEGMENT, _MOST_PADDING = re.compile(rb"\xff[^\x00\xff]"), 2**16
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
@@ -50,7 +50,14 @@ def read_header(file: BinaryIO, start: bytes, size: int) -> Header | None:
 
 
 def _jpeg_header(file: BinaryIO) -> Header:
-    """The segments before the first scan (ITU-T T.81, annex B)."""
+    width, height, channels, exif, scan = jpeg_segments(file)
+    _require_ending(file, _JPEG_END, scan)
+    decode = {1: _decode_grey_jpeg, 3: _decode_colour_jpeg}.get(channels, _decode_with_pillow)
+    return Header(width, height, decode, _orientation(exif))
+
+
+def jpeg_segments(file: BinaryIO) -> tuple[int, int, int, bytes, int]:
+    """Width, height, channels, EXIF and where the pixels start (ITU-T T.81, annex B)."""
     width = height = channels = marker = 0
     exif, position = b"", 2
     while marker != _JPEG_SCAN:
@@ -64,9 +71,7 @@ def _jpeg_header(file: BinaryIO) -> Header:
         elif marker == _JPEG_EXIF and not exif and file.read(6) == b"Exif\0\0":
             exif = file.read(max(length - 8, 0))
         position += 2 + length
-    _require_ending(file, _JPEG_END, position)
-    decode = {1: _decode_grey_jpeg, 3: _decode_colour_jpeg}.get(channels, _decode_with_pillow)
-    return Header(width, height, decode, _orientation(exif))
+    return width, height, channels, exif, position
 
 
 def _after_padding(file: BinaryIO, position: int) -> int:
@@ -144,9 +149,10 @@ def _tiff_header(image: Any, size: int) -> Header:
             lambda file: np.moveaxis(imagecodecs.tiff_decode(file.read()), 0, 2 * in_planes),
             _orientation(image.getexif().tobytes()),
         )
-    if _is_deep(image) and tags.get(_TIFF.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        return Header(*image.size, lambda file: 255 - to_eight_bits(_decode_with_pillow(file)))
-    return Header(*image.size, _decode_with_pillow)
+    is_negative = _is_deep(image) and tags.get(_TIFF.PhotometricInterpretation) == _WHITE_IS_ZERO
+    return Header(
+        image.width, image.height, _decode_negative if is_negative else _decode_with_pillow
+    )
 
 
 def _is_deep(image: Image.Image) -> bool:
@@ -169,3 +175,7 @@ def _decode_with_pillow(file: BinaryIO) -> np.ndarray:
     image = Image.open(file, formats=_PILLOW_FORMATS)
     image.info.pop("transparency", None)
     return np.array(image if _is_deep(image) else image.convert("RGB"))
+
+
+def _decode_negative(file: BinaryIO) -> np.ndarray:
+    return 255 - to_eight_bits(_decode_with_pillow(file))

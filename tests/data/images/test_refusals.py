@@ -122,6 +122,12 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
         assert "the limit of 150,000,000 pixels" in refusal(path, read_image)
 
 
+@pytest.mark.parametrize("kind", ["jpeg", "jpeg-ls", "jpeg-2000"])
+def test_compressed_pixels_of_another_size_than_the_tags_state_are_refused(tmp_path, kind):
+    path = write_dicom(tmp_path / kind, NOISE, SYNTAXES[kind], Rows=64, Columns=48)
+    assert "damaged" in refusal(path, read_image)
+
+
 def test_a_huge_file_is_refused_unread(tmp_path):
     os.truncate(path := write(tmp_path, "a.png"), MAX_FILE_BYTES + 1)
     assert "the limit of 1 GiB" in refusal(path)

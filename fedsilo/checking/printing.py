@@ -1,0 +1,66 @@
+"""A check's result for a reader, on standard output."""
+
+import json
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from fedsilo.checking.result import Check, CheckedSet
+from models import captioner
+
+_MOST_PROBLEMS_SHOWN = 10
+_MOST_CLASS_COLUMNS = 8
+_ANY_WIDTH = 10_000
+
+
+def print_check(found: Check) -> None:
+    """Counts, problems and notes. The caller says what follows from `found.refusals`."""
+    if found.synthetic:
+        print("This demo's data is synthetic.")
+    Console(markup=False, emoji=False, highlight=False, width=_ANY_WIDTH).print(_counts(found))
+    for one in found.sets:
+        if lines := _remarks(one, with_boxes=len(_classes(found)) > _MOST_CLASS_COLUMNS):
+            print(_printable(one.name), *map(_printable, lines), sep="\n  ", end="\n\n")
+    if found.sheet:
+        print(f"Look at the images and their labels in {_printable(str(found.sheet))}")
+
+
+def print_json(found: Check) -> None:
+    """A file name that is not valid text keeps its odd bytes, as JSON's own escapes."""
+    text = json.dumps(found.dump(), indent=2, ensure_ascii=False)
+    print(text.encode(errors="backslashreplace").decode())
+
+
+def _classes(found: Check) -> list[str]:
+    return list(dict.fromkeys(name for one in found.sets for name in one.boxes))
+
+
+def _counts(found: Check) -> Table:
+    classes = _classes(found) if len(_classes(found)) <= _MOST_CLASS_COLUMNS else []
+    of_reports = ["patients", "reports", "normal"] if found.task == captioner.TASK_NAME else []
+    table = Table("site", "split", box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in ("images", *of_reports, *classes, "skipped", "problems"):
+        table.add_column(_printable(name), justify="right")
+    for one in found.sets:
+        labelled = [one.dataset.counts.get(name) for name in of_reports]
+        labelled += map(one.boxes.get, classes)
+        counts = (one.images, *labelled, one.dataset.skipped, len(one.problems))
+        cells = ("-" if count is None else f"{count:,}" for count in counts)
+        table.add_row(_printable(one.site), one.split, *cells)
+    return table
+
+
+def _remarks(one: CheckedSet, *, with_boxes: bool) -> list[str]:
+    lines = one.problems[:_MOST_PROBLEMS_SHOWN]
+    if more := len(one.problems) - len(lines):
+        lines.append(f"and {more:,} more problems, which `fedsilo check --json` lists")
+    lines += (f"note: {note}" for note in one.dataset.notes)
+    if with_boxes and one.boxes:
+        lines.insert(0, "boxes: " + ", ".join(f"{name} {n:,}" for name, n in one.boxes.items()))
+    return lines
+
+
+def _printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
