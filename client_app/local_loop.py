@@ -12,6 +12,7 @@ from client_app.batches import batches
 from client_app.messages import Fault, SiteFault
 from data.dataset import Sample
 from fedsilo_core.seeds import derive_seed
+from models.explain.robust import RobustLearner
 from models.task import Learner
 from strategies.base import SiteHalf, Workspace
 
@@ -59,6 +60,8 @@ def train_round(
 ) -> dict[str, float]:
     """Train `work.model` in place, with a fresh optimiser. Returns each loss's mean."""
     training = work.task.training
+    if training.robust_budget:
+        learner = RobustLearner(learner, work.model, training)
     optimizer = training.make_optimizer([*work.task.parameter_groups(work.model), *half.begin()])
     rates = [group["lr"] for group in optimizer.param_groups]
     parameters = [p for group in optimizer.param_groups for p in group["params"]]

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,6 +26,7 @@ class Model:
         chosen = choose_device(device)
         self.task, network = open_model(Path(path).expanduser())
         self.network = network.to(chosen)
+        self._normals: list[Path] = []
 
     def predict(self, images: Images, draw: str | Path | None = None) -> list[Prediction]:
         """A result for each image, in order; a folder stands for the images in it."""
@@ -63,8 +65,25 @@ class Model:
         """Compare with a site's own normal images from now on, instead of the learned stand-in."""
         if not isinstance(self.task, UsesNormals):
             raise UserError(f"a {self.task.spec.task} model has no use for normal images")
+        paths = _image_paths(images)
         with self._computing(), torch.no_grad():
-            self.task.use_normals(self.network, map(read_image, _image_paths(images)))
+            self.task.use_normals(self.network, map(read_image, paths))
+        self._normals = paths
+
+    def explain(self, images: Images, out: str | Path, **wishes: Any) -> list[Prediction]:
+        """Write PNG files and `explanation.html` into `out`. Gives each prediction with `claims`.
+
+        The `wishes` are `counterfactuals`, `only`, `induce` and `budget`.
+        """
+        from fedsilo.explanation.folder import Wishes, explain_into
+
+        checked, paths = Wishes.parse(wishes), _image_paths(images)
+        if not paths:
+            raise UserError("name at least one image to explain")
+        names = _picture_paths(paths, Path(out).expanduser())
+        stems = [(path, name.with_suffix("")) for path, name in zip(paths, names, strict=True)]
+        with self._computing():
+            return explain_into(self.task, self.network, stems, checked, self._normals)
 
     def _computing(self) -> AbstractContextManager[object]:
         """In the training's precision where this device has it, so that scores agree."""
@@ -102,7 +121,7 @@ def _image_paths(images: Images) -> list[Path]:
 def _picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
     """`NAME.png` for each image, numbered where names repeat. No input is overwritten."""
     if folder.resolve() in {path.resolve().parent for path in images}:
-        raise UserError(f"{folder} holds the images themselves; draw into another folder")
+        raise UserError(f"{folder} holds the images themselves; choose another folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,9 +1,11 @@
 """Small protocols that a task may implement beside `Task`. A first line says what one is for."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
+
+from models.task import Prediction
 
 
 @runtime_checkable
@@ -41,3 +43,78 @@ class Permutable(Protocol):
     def hidden_layers(self) -> Sequence[HiddenLayer]:
         """From the input towards the output."""
         ...
+
+
+class Reading(NamedTuple):
+    """A model's pass over one image, up to where its claims part ways. It keeps its gradient."""
+
+    maps: Tensor
+    """[1, C, H/stride, W/stride], perhaps padded at the right and bottom: Grad-CAM's layer."""
+    stride: int
+    rest: Any
+    """Whatever else the task's claims need."""
+
+
+class Claim(Protocol):
+    """One thing that a model says of an image, such as a sentence or a box, or leaves unsaid."""
+
+    text: str
+    said: bool
+    box: list[float] | None
+    """x1 y1 x2 y2, as shares of the image's width and height."""
+    topic: str
+    """The class or finding that it is about, if there is one."""
+    present: bool
+    """Whether the model's answer has the topic. A counterfactual removes it, or else induces it."""
+
+    def score(self, reading: Reading) -> Tensor:
+        """The log-odds of what `text` says, as a scalar."""
+        ...
+
+    def lead(self, reading: Reading) -> Tensor:
+        """A scalar like log-odds, which falls below 0 about where the answer changes."""
+        ...
+
+    def holds(self, prediction: Prediction) -> bool:
+        """Whether a whole prediction, for a changed image of the same size, keeps the answer."""
+        ...
+
+    def outcome(self, prediction: Prediction) -> str:
+        """In words, what such a prediction says instead."""
+        ...
+
+
+class Evidence(Protocol):
+    """What explanations need of a model. Pixels are float [3, H, W], from 0 to 255."""
+
+    noun: str
+    """What a reader calls a claim."""
+
+    def pixels(self, image: Tensor) -> Tensor:
+        """An image of any size as the model takes it, on the model's device."""
+        ...
+
+    def read(self, pixels: Tensor) -> Reading: ...
+
+    def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
+        """What the prediction says, and a claim for each thing that the user `wanted` induced."""
+        ...
+
+    def attention(self, pixels: Tensor, claim: Claim) -> Tensor | None:
+        """Weights on a grid over the whole image, if the model attends to it."""
+        return None
+
+    def normals(self, pixels: Tensor, claim: Claim) -> Tensor | None:
+        """The share of each image of `UsesNormals.use_normals` in the claim, if any are in use."""
+        return None
+
+    def findings(self, sample: Any) -> Iterable[str]:
+        """The topics that a labelled sample truly has."""
+        ...
+
+
+@runtime_checkable
+class Explains(Protocol):
+    """A model whose claims have a differentiable score."""
+
+    def evidence(self, model: nn.Module) -> Evidence: ...

@@ -27,6 +27,14 @@ class TrainingSettings(Settings):
     precision: Precision = "auto"
     schedule_steps: Count | None = None
     """The length that schedules scale with. A run's first start sets it to all its steps."""
+    robust_budget: Share = 0.0
+    """The rms of adversarial changes to training images, as a share of white; 0 for none."""
+    robust_steps: Count = 1
+    """Steps of the search for such a change. Each costs about as much as a training step."""
+    robust_share: Share = 0.5
+    """The share of images that are changed."""
+    robust_ramp: Share = 0.25
+    """The share of the schedule over which the budget rises."""
 
     def steps(self, share: float) -> int:
         """A share of the schedule, in steps."""

@@ -1,0 +1,1 @@
+"""What `fedsilo explain` writes: PNG files, and one page that shows them."""

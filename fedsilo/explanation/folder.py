@@ -1,0 +1,114 @@
+"""Explains images one after another, with progress on standard error, and writes the page."""
+
+import base64
+import contextlib
+import hashlib
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import jinja2
+from pydantic import Field
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from torch import nn
+
+from data.images import read_image
+from fedsilo.explanation.pictures import HEAT_COLOURS
+from fedsilo.explanation.sheet import Record, Sheet
+from fedsilo.explanation.template import PAGE, SCRIPT
+from fedsilo_core.errors import UserError
+from fedsilo_core.files import write_atomically
+from fedsilo_core.logs import log
+from fedsilo_core.settings import Count, Settings, Share, Whole
+from models.explain.case import Case
+from models.explain.counterfactuals import LIMIT
+from models.task import Task
+
+PAGE_FILE = "explanation.html"
+_SECONDS_BETWEEN_LINES = 10  # where there is no terminal to redraw
+
+
+class Wishes(Settings):
+    counterfactuals: Whole = 3
+    """For how many claims of an image the smallest change is sought."""
+    only: tuple[Count, ...] = ()
+    """The numbers of the claims to seek it for, instead."""
+    induce: tuple[str, ...] = ()
+    """Findings, or `CLASS@x1,y1,x2,y2`, to seek it for, instead."""
+    budget: Annotated[Share, Field(le=LIMIT)] = 0.03
+    """The size of the changes for and against those claims; 0 for none."""
+
+
+def explain_into(
+    task: Task,
+    model: nn.Module,
+    stems: Sequence[tuple[Path, Path]],
+    wishes: Wishes,
+    normals: Sequence[Path],
+) -> list[Record]:
+    """`stems` pairs each image with the start of its pictures' paths, all in one folder."""
+    sheets, folder = [], stems[0][1].parent
+    try:
+        with _progress() as show:
+            for index, (source, stem) in enumerate(stems):
+
+                def report(doing: str, share: float, index: int = index) -> None:
+                    which = f"image {index + 1} of {len(stems)}: " * (len(stems) > 1)
+                    show(which + doing, (index + share) / len(stems))
+
+                report("drawing the maps", 0)
+                case = Case(task, model, read_image(source), wishes.induce)
+                _warn_of_unmet(wishes, case, source)
+                chosen = case.choose(wishes.counterfactuals, wishes.only)
+                case.add_counterfactuals(chosen, wishes.budget, report)
+                sheets.append(Sheet(case, source, stem, normals))
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
+    finally:
+        if sheets:  # also after Ctrl-C or a bad image: finished work is kept
+            _write_page(folder / PAGE_FILE, [sheet.view for sheet in sheets], task)
+    return [sheet.record for sheet in sheets]
+
+
+def _warn_of_unmet(wishes: Wishes, case: Case, source: Path) -> None:
+    for request in case.needless:
+        log.warning("%s: the answer has '%s' already, so it is not induced", source, request)
+    for number in wishes.only:
+        if number > len(case.explanations):
+            log.warning("%s: the answer has no %s %d", source, case.evidence.noun, number)
+
+
+def _write_page(path: Path, images: Sequence[Mapping[str, object]], task: Task) -> None:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = environment.from_string(PAGE).render(
+        images=images,
+        robust=task.training.robust_budget > 0,
+        limit=LIMIT,
+        colours=HEAT_COLOURS,
+        script=SCRIPT,
+        script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
+    )
+    try:
+        write_atomically(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str, float], None]]:
+    console = Console(stderr=True, markup=False, highlight=False)
+    columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    row, last_line = bar.add_task("", total=1), time.monotonic()
+
+    def show(doing: str, share: float) -> None:
+        nonlocal last_line
+        bar.update(row, description=doing, completed=share)
+        if not console.is_terminal and time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
+            console.print(f"{share:.0%}  {doing}")
+            last_line = time.monotonic()
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield show

@@ -1,0 +1,211 @@
+"""A captioner's side of explanations: each sentence is a claim.
+
+Most words of a sentence follow from the ones before, whatever the image shows. So its score sets it
+against rivals: the model's own likeliest sentences that say the opposite of the same finding.
+"""
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from data.reports import ReportSample
+from fedsilo_core.errors import UserError, unknown_name
+from models.captioner.network import Captioner
+from models.captioner.rivals import Ids, Place, Wording
+from models.captioner.text.labeller import FINDINGS, count_mentions, label
+from models.captioner.text.language import is_english
+from models.captioner.text.sentences import split_sentences
+from models.captioner.xlinear import XLinearAttention
+from models.explain.changes import slopes
+from models.optional import Claim, Evidence, Reading
+from models.task import Prediction
+
+if TYPE_CHECKING:
+    from models.captioner.task import Captioning
+
+_MOST_WORDINGS = 4  # on each side
+_CELLS_A_TOKEN = 8  # along a side. A token's own cell is larger than a small finding
+
+
+@dataclass
+class SentenceClaim(Claim):
+    text: str
+    said: bool
+    topic: str
+    present: bool
+    place: Place
+    written: Ids
+    """What the report has at the place."""
+    others: list[Wording]
+    box = None
+
+    def score(self, reading: Reading) -> Tensor:
+        return self._odds(reading, self.others) * (1 if self.said else -1)
+
+    def lead(self, reading: Reading) -> Tensor:
+        """A changed image brings wordings to the fore that were out of the question before."""
+        with torch.no_grad():
+            fresh = self.place.wordings(self.place.model.read(*reading.rest), self.written)
+        return self._odds(reading, fresh)
+
+    def holds(self, prediction: Prediction) -> bool:
+        if not self.topic:
+            return self.text in split_sentences(prediction["report"])
+        return (self.topic in _stated(prediction["report"])) == self.present
+
+    def outcome(self, prediction: Prediction) -> str:
+        return str(prediction["report"])
+
+    def _odds(self, reading: Reading, others: Sequence[Wording]) -> Tensor:
+        """Of what is written, and of wordings that agree with it, against those that do not."""
+        tokenizer = self.place.tokenizer
+        agreeing, rivals = [self.written], list[Ids]()
+        for _, ids in others:
+            agrees = self.topic and (self.topic in _stated(tokenizer.decode(ids))) == self.present
+            if len(side := agreeing if agrees else rivals) < _MOST_WORDINGS:
+                side.append(ids)
+        if self.topic:  # in case the model's own wordings all agree
+            plain = f"There is {'no ' * self.present}{self.topic.replace('device', 'catheter')}."
+            rivals.append(tuple(tokenizer.encode(plain)))
+        state = self.place.model.read(*reading.rest)
+        logs = self.place.log_probabilities(state, [*agreeing, *dict.fromkeys(rivals)])
+        return logs[: len(agreeing)].logsumexp(0) - logs[len(agreeing) :].logsumexp(0)
+
+
+class ReportEvidence(Evidence):
+    noun = "sentence"
+
+    def __init__(self, task: "Captioning", model: Captioner) -> None:
+        self._task, self._model = task, model.eval()
+        self._stride, self._stage = _stage(model, model.settings.stride // _CELLS_A_TOKEN)
+
+    def pixels(self, image: Tensor) -> Tensor:
+        return self._model.pixels([self._task._resize(image)])[0]
+
+    def read(self, pixels: Tensor) -> Reading:
+        """Grad-CAM's layer is an early stage of the backbone."""
+        outputs: list[Tensor] = []
+
+        def keep(stage: nn.Module, inputs: object, output: Tensor) -> Tensor:
+            channels_last = getattr(self._model.backbone.body, "output_fmt", None) == "NHWC"
+            outputs.append(output.permute(0, 3, 1, 2) if channels_last else output)
+            # A copy goes on, which the next layer may change in place.
+            return (outputs[-1].permute(0, 2, 3, 1) if channels_last else output).clone()
+
+        with self._stage.register_forward_hook(keep):
+            tokens = self._model.encode(pixels[None])
+        bank = self._model.site_bank
+        normals = bank.match([pixels.detach().cpu()]) if bank else None
+        return Reading(outputs[-1], self._stride, (tokens, normals))
+
+    @torch.no_grad()
+    def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
+        report, tokenizer = prediction["report"], self._task.tokenizer
+        topics = [_known_finding(request) for request in wanted]
+        reading, earlier = self.read(self.pixels(image)), [tokenizer.start]
+        claims = []
+        for text in [*split_sentences(report), *[""] * bool(wanted)]:  # "" is the report's end
+            place = Place(self._model, tokenizer, tuple(earlier))
+            written = tuple(tokenizer.encode(text) or [tokenizer.stop])
+            others = place.wordings(self._model.read(*reading.rest), written)
+            topic = _topic(text, [tokenizer.decode(ids) for _, ids in others], report)
+            present = not topic or topic in _stated(text)
+            claims.append(SentenceClaim(text, True, topic, present, place, written, others))
+            earlier += written
+        asked = [self._asked(topic, claims) for topic in topics]
+        return [*(claim for claim in claims if claim.text), *asked]
+
+    @torch.no_grad()
+    def attention(self, pixels: Tensor, claim: Claim) -> Tensor:
+        """The mean over layers, heads and the sentence's words, and both tokens of a place."""
+        claim, model = cast(SentenceClaim, claim), self._model
+        state, weights = model.read(*self.read(pixels).rest), []
+        ids = torch.tensor([claim.place.earlier + claim.written[:-1]], device=pixels.device)
+
+        def record(attention: Any, inputs: Any) -> None:
+            if isinstance(attention, XLinearAttention):
+                queries, memory = inputs
+                found = attention.weigh(attention.query(queries)[0], memory.keys)[0].mean(1)
+            else:  # PyTorch's decoder layer does not ask for the weights
+                found = attention.forward(*inputs, need_weights=True)[1]
+            weights.append(found[0, -len(claim.written) :].float())
+
+        with contextlib.ExitStack() as hooks:
+            for name, module in model.decoder.layers.named_modules():
+                if name.endswith((".to_image", ".multihead_attn")):
+                    hooks.enter_context(module.register_forward_pre_hook(record))
+            model.decoder(ids, state)
+        return torch.cat(weights).mean(0).view(-1, model.settings.grid, model.settings.grid).sum(0)
+
+    @torch.enable_grad()
+    def normals(self, pixels: Tensor, claim: Claim) -> Tensor | None:
+        """By the length of the score's gradient, which suits every way of comparing."""
+        if self._model.site_bank is None:
+            return None
+        with torch.no_grad():
+            reading = self.read(pixels)
+        bank = copy.copy(self._model.site_bank)
+        bank.descriptions = bank.descriptions.clone().requires_grad_()
+        reading = reading._replace(rest=(reading.rest[0], bank.match([pixels.cpu()])))
+        lengths = slopes(claim.score(reading), [bank.descriptions])[0].flatten(1).norm(dim=1)
+        return lengths / lengths.sum().clamp(min=1e-30)
+
+    def findings(self, sample: ReportSample) -> Iterable[str]:
+        return _stated(sample.report) if is_english(sample.report) else ()
+
+    def _asked(self, topic: str, claims: Sequence[SentenceClaim]) -> SentenceClaim:
+        """At the place where the model comes closest to stating it, or else at the end."""
+
+        def closeness(claim: SentenceClaim) -> float:
+            decode = self._task.tokenizer.decode
+            stating = (log for log, ids in claim.others if topic in _stated(decode(ids)))
+            return next(stating, -math.inf)
+
+        nearest = max(reversed(claims), key=closeness)
+        return replace(nearest, text=topic.capitalize(), said=False, topic=topic, present=False)
+
+
+def _topic(sentence: str, alternatives: Sequence[str], report: str) -> str:
+    """A finding that it states, or else one that it denies, if need be in other words."""
+    if not is_english(report):
+        return ""
+    if stated := _stated(sentence):
+        return min(stated)
+    # Alternatives may skip ahead to a finding that has a sentence of its own.
+    elsewhere = count_mentions(report)
+    implied = (name for text in alternatives for name in count_mentions(text))
+    named = chain(count_mentions(sentence), (name for name in implied if name not in elsewhere))
+    reported = _stated(report)
+    return next((name for name in map(_in_words, named) if name not in reported), "")
+
+
+def _known_finding(request: str) -> str:
+    known = [_in_words(name) for name in FINDINGS]
+    if (topic := _in_words(request.strip().casefold())) not in known:
+        raise UserError(unknown_name("finding", request, known))
+    return topic
+
+
+def _stated(text: str) -> set[str]:
+    return {_in_words(name) for name in label(text)}
+
+
+def _in_words(finding: str) -> str:
+    return finding.replace("_", " ")
+
+
+def _stage(model: Captioner, stride: int) -> tuple[int, nn.Module]:
+    """The backbone's finest stage of at least this stride, and the stride that it has."""
+    body = model.backbone.body
+    stages = {stage["reduction"]: stage["module"] for stage in body.feature_info.info}
+    stride = min(own for own in stages if own >= stride)
+    # timm flattens some networks' names, and keeps others whole inside a wrapper.
+    modules = {n.removeprefix("model.").replace(".", "_"): m for n, m in body.named_modules()}
+    return stride, modules[stages[stride].replace(".", "_")]
