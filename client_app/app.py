@@ -9,6 +9,8 @@ from client_app.records import SIMULATED_FOLDER, from_records, to_records
 from client_app.site_folder import SiteFolder
 from client_app.worker import Worker
 
+KIT = "fedsilo-kit"
+
 app = ClientApp()
 _worker = Worker()
 
@@ -19,8 +21,11 @@ def handle(message: Message, context: Context) -> Message:
 
     Only Flower's simulation sets `partition-id`; any other node takes no path from a message.
     """
-    if "partition-id" not in context.node_config:
-        raise RuntimeError("this ClientApp runs in Flower's simulation only")
-    folder = Path(str(message.content.config_records["fields"][SIMULATED_FOLDER]))
-    reply = _worker.handle(from_records(message.content), SiteFolder(folder))
+    if KIT in context.node_config:
+        folder = SiteFolder(Path(str(context.node_config[KIT])), deployed=True)
+    elif "partition-id" in context.node_config:
+        folder = SiteFolder(Path(str(message.content.config_records["fields"][SIMULATED_FOLDER])))
+    else:
+        raise RuntimeError("start a deployed site with `fedsilo site KIT`")
+    reply = _worker.handle(from_records(message.content), folder)
     return Message(to_records(reply), reply_to=message)

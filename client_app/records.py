@@ -5,11 +5,22 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from fedsilo_core.wire import Packet
 
 SIMULATED_FOLDER = "simulated-folder"
+TICKET = "ticket"
+"""In a deployment, the same for a message and its repeats."""
+KEEP, REUSE = "keep", "reuse"
+"""Name a buffer that a deployed site keeps, so that a model it has scored is not sent again."""
 
 
-def to_records(packet: Packet, simulated_folder: str = "") -> RecordDict:
-    flat = Array("uint8", (len(packet.buffer),), "safetensors", packet.buffer)
-    config = ConfigRecord({"header": packet.header, SIMULATED_FOLDER: simulated_folder})
+def flat_array(buffer: bytes) -> Array:
+    return Array("uint8", (len(buffer),), "safetensors", buffer)
+
+
+def to_records(packet: Packet, fields: dict[str, str] | None = None) -> RecordDict:
+    return records_of(packet.header, flat_array(packet.buffer), fields or {})
+
+
+def records_of(header: str, flat: Array, fields: dict[str, str]) -> RecordDict:
+    config = ConfigRecord({"header": header, **fields})
     return RecordDict({"fields": config, "tensors": ArrayRecord({"flat": flat})})
 
 

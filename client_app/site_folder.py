@@ -1,4 +1,4 @@
-"""A site's own file, and what the site keeps beside it: log, progress and state."""
+"""A site's own file, and what the site keeps beside it: key, log, progress and state."""
 
 import json
 from collections.abc import Iterable
@@ -6,39 +6,68 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from client_app.members import MEMBERS_FILE, Members
 from client_app.messages import Fault, SiteFault
+from client_app.policy import Policy
 from client_app.silo import SiloData
 from data.dataset import Source
-from fedsilo_core.files import PARTIAL, read_toml
+from fedsilo_core.errors import UserError
+from fedsilo_core.files import FORMAT, PARTIAL, check_format, read_toml
 from fedsilo_core.hardware import DeviceChoice
+from fedsilo_core.keys import PrivateKey, read_key
 from fedsilo_core.logs import LogFile, logging_to
-from fedsilo_core.settings import UserPath
+from fedsilo_core.settings import Count, UserPath
 from fedsilo_core.wire import Damaged, Groups, Packet, Tensors, unpack
 
 SITE_FILE, LOG, PROGRESS, STATE = "site.toml", "site.log", "progress.json", "state"
-_HANDSHAKE, _OWN_MODEL = "handshake", "own-model"
+KEY_FILE, MODELS = "site.key", "models"
+_HANDSHAKE, _OWN_MODEL, _HELD = "handshake", "own-model", "held"
 
 
 class SiteFile(SiloData):
     """Only this file says where a site's data is."""
 
+    format: Count = FORMAT
     name: str
     target: UserPath | None = None
     target_test: Source | None = None
     """If given, the site scores its own models on it after each round."""
     target_rename: dict[str, str] = {}
     device: DeviceChoice = "auto"
+    policy: Policy | None = None
+    """It binds a deployed site, with its defaults if it is absent."""
 
 
 class SiteFolder:
-    def __init__(self, path: Path) -> None:
+    """A deployed site's kit, or a simulated site's folder in a run, whose owner it trusts."""
+
+    def __init__(self, path: Path, *, deployed: bool = False) -> None:
         self.path = path
+        self.deployed = deployed
 
     def read_file(self) -> SiteFile:
-        return SiteFile.parse(read_toml(self.path / SITE_FILE), folder=self.path)
+        values = read_toml(path := self.path / SITE_FILE)
+        check_format(values.get("format", FORMAT), path)
+        try:
+            return SiteFile.parse(values, folder=self.path)
+        except UserError as mistake:
+            raise UserError(f"{path}: {mistake}") from None
+
+    def read_name(self) -> str:
+        """Also from a file that names no data yet."""
+        return str(read_toml(self.path / SITE_FILE).get("name", ""))
+
+    def policy(self) -> Policy:
+        return self.read_file().policy or Policy()
+
+    def key(self) -> PrivateKey:
+        return read_key(self.path / KEY_FILE)
+
+    def members(self) -> Members:
+        return Members.read(self.path / MEMBERS_FILE)
 
     def logging(self) -> AbstractContextManager[None]:
-        return logging_to(LogFile(self.path / LOG))
+        return logging_to(LogFile(self.path / LOG), alone=not self.deployed)
 
     def show_progress(self, **progress: Any) -> None:
         partial = self.path / (PROGRESS + PARTIAL)
@@ -56,7 +85,7 @@ class SiteFolder:
 
     def save_state(self, run: str, turn: str, state: Groups, keep: Iterable[str | None]) -> None:
         """Also drops the states that the server can no longer ask for."""
-        wanted = {self._file(run, name) for name in (_HANDSHAKE, _OWN_MODEL, *keep) if name}
+        wanted = {self._file(run, name) for name in (_HANDSHAKE, _OWN_MODEL, _HELD, *keep) if name}
         for path in set(self._file(run, turn).parent.iterdir()) - wanted:
             path.unlink(missing_ok=True)
         Packet.of({}, state).save(self._file(run, turn))
@@ -69,6 +98,16 @@ class SiteFolder:
         if json.loads(packet.header)["round"] != round_number:
             raise SiteFault(Fault.STATE_LOST, f"the model of round {round_number} was not kept")
         return unpack(packet.buffer)
+
+    def hold_update(self, run: str, packet: Packet) -> None:
+        """On disk, so that a site that restarts is not lost to its cohort."""
+        packet.save(self._file(run, _HELD))
+
+    def held_update(self, run: str) -> Packet:
+        return self._load(run, _HELD, Fault.INTERNAL)
+
+    def drop_update(self, run: str) -> None:
+        self._file(run, _HELD).unlink(missing_ok=True)
 
     def _file(self, run: str, name: str) -> Path:
         return self.path / STATE / run / f"{name}.state"

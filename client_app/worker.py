@@ -1,37 +1,36 @@
 """Answers the server's messages. One worker may serve several sites in turn."""
 
+import contextlib
 import time
 import traceback
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 
-from client_app.local_loop import train_round
+from client_app import ledger
+from client_app.answers import ANSWERS, Asked, compute
 from client_app.messages import (
-    EVALUATE,
     HELLO,
+    MASK,
     OWN_MODEL,
-    TRAIN,
     Fault,
-    Hello,
+    Refusal,
+    Refused,
     Reply,
     Request,
     SiteFault,
 )
-from client_app.session import Session
-from client_app.silo import Silo
+from client_app.session import Session, admit
 from client_app.site_folder import SiteFolder
+from fedsilo_core.digest import full_digest
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import DISK_FULL
-from fedsilo_core.hardware import choose_device, has_bfloat16, is_out_of_memory
+from fedsilo_core.hardware import is_out_of_memory
 from fedsilo_core.logs import log
-from fedsilo_core.seeds import derive_seed
-from fedsilo_core.wire import Groups, Packet, unpack
-from models.roles import copy_tensors, load_tensors, moving_keys
-from models.task import device_of
-from strategies.base import Workspace
+from fedsilo_core.wire import Groups, Packet
 
-Answer = tuple[dict[str, Any], Groups]
+_METRICS: dict[str, Any] = {"losses": {}, "scores": {}, "on_target": {}}
 
 
 class Worker:
@@ -41,102 +40,76 @@ class Worker:
 
     def handle(self, packet: Packet, folder: SiteFolder) -> Packet:
         """Never raises: an exception's text may name a patient's file, so only a code leaves."""
+        request = None
         with folder.logging():
             try:
-                return self._answer(packet, folder)
+                request = _read(packet)
+                return _release(folder, request, *self._answer(request, packet, folder))
             except Exception as error:
                 fault, detail = _diagnose(error)
                 log.debug("%s", traceback.format_exc())
                 log.error("%s", " ".join(detail.split()))
-                return Reply(fault=fault).packet()
+                refusal = error.refusal if isinstance(error, Refused) else None
+                reply = Reply(fault=fault, refusal=refusal).packet()
+        if folder.deployed:
+            with contextlib.suppress(OSError):  # the fault may be that the disk is full
+                ledger.record(folder.path, request, "fault", reply)
+        return reply
 
-    def _answer(self, packet: Packet, folder: SiteFolder) -> Packet:
+    def _answer(self, request: Request, packet: Packet, folder: SiteFolder) -> tuple[Reply, Groups]:
         started = time.monotonic()
-        request = Request.model_validate_json(packet.header)
-        torch.set_num_threads(request.threads or self._threads)
+        threads = request.threads or self._threads
+        torch.set_num_threads(min(threads, self._threads) if folder.deployed else threads)
         if request.verb == HELLO:
+            assert request.job
+            admit(request.job, folder)
             folder.save_handshake(request.run, packet)
+            # Simulated sites share a session. A deployed one reads its data anew for each start.
+            digest = full_digest(packet.header, packet.buffer)
+            if self._session and (folder.deployed or self._session.digest != digest):
+                self._session = None
         if self._session is None or self._session.run != request.run:
             self._session = None  # frees the last run's model first
-            device = choose_device(folder.read_file().device)
-            self._session = Session(folder.load_handshake(request.run), device)
+            self._session = Session(folder.load_handshake(request.run), folder)
         silo = self._session.silo(folder)
-        if request.verb == HELLO:
-            fields, tensors = _greet(self._session, silo)
-        elif request.verb == OWN_MODEL:
-            fields, tensors = {}, folder.load_own_model(request.run, request.round)
-        else:
-            fields, tensors = _work(self._session, silo, folder, request, unpack(packet.buffer))
+        answer = ANSWERS.get(request.verb, compute)
+        fields, tensors = answer(Asked(self._session, silo, folder, request, packet))
         seconds = time.monotonic() - started
         reply = Reply(
             site=silo.name, round=request.round, turn=request.turn, seconds=seconds, **fields
         )
+        return reply, tensors
+
+
+def _read(packet: Packet) -> Request:
+    try:
+        return Request.model_validate_json(packet.header)
+    except ValidationError:
+        raise Refused(Refusal.VERSION) from None
+
+
+def _release(folder: SiteFolder, request: Request, reply: Reply, tensors: Groups) -> Packet:
+    """The one way out of a deployed site: past its policy, and into its ledger."""
+    if not folder.deployed:
         return reply.packet(tensors)
+    policy, kind = folder.policy(), _kind(request, reply, tensors)
+    policy.allow(kind)
+    if "metrics" not in policy.payloads:
+        reply = reply.model_copy(update=_METRICS)
+    packet = reply.packet(tensors)
+    ledger.record(folder.path, request, kind, packet)
+    log.info("round %d: sending %s (%d bytes)", request.round, kind, len(packet))
+    return packet
 
 
-def _greet(session: Session, silo: Silo) -> Answer:
-    for dataset in filter(None, (silo.train, silo.val)):
-        dataset.report()
-    device = device_of(session.model)
-    hello = Hello(
-        counts=silo.train.counts,
-        digests=dict(session.digests),
-        device=device.type,
-        threads=torch.get_num_threads(),
-        bfloat16=has_bfloat16(device),
-        validates=silo.val is not None,
-    )
-    return {"hello": hello}, {}
-
-
-def _work(
-    session: Session, silo: Silo, folder: SiteFolder, request: Request, received: Groups
-) -> Answer:
-    task, model, job = session.task, session.model, session.job
-    work = Workspace(
-        task, model, session.roles, silo.target, job.seed, job.batch_size, job.local_steps,
-        request.precision,
-    )  # fmt: skip
-    moving = moving_keys(session.roles)
-    local = session.strategy.Site.local_keys(session.roles)
-    state = {} if request.as_sent else folder.load_state(request.run, request.accepted)
-    if "model" in received or request.verb in (TRAIN, EVALUATE):
-        load_tensors(model, {key: received["model"][key] for key in moving})
-    load_tensors(model, state.get("local", {}))
-
-    def show(step: int, loss: float | None = None) -> None:
-        folder.show_progress(verb=request.verb, round=request.round, step=step, loss=loss)
-
-    show(0)
-    torch.manual_seed(derive_seed(job.seed, silo.name, request.turn))
-    if request.verb == EVALUATE:
-        with work.autocast():
-            scores = task.evaluate(model, silo.val.samples, final=request.final) if silo.val else {}
-        return {"scores": scores}, {}
-
-    half = session.strategy.Site(session.options, work, received, state.get("strategy", {}))
-    fields: dict[str, Any] = {"examples": len(silo.train.samples)}
-    if request.verb == TRAIN:
-        with work.autocast():
-            learner = task.learner(model.train(), silo.train, state.get("learner", {}))
-        fields["losses"] = train_round(
-            work, learner, half, silo.name, silo.train.samples, request.round, show
-        )
-        tensors = half.finish({"model": copy_tensors(model, set(moving) - local)})
-        state |= {"learner": learner.memory(), "local": copy_tensors(model, local)}
-        if request.keep_model:
-            folder.save_own_model(request.run, request.round, copy_tensors(model, moving))
-        if test := session.target_test(folder):
-            own = {"student": model} | learner.companions()
-            with work.autocast():
-                fields["on_target"] = {name: task.evaluate(own[name], test) for name in own}
-    else:
-        tensors = half.answer(request.verb)
-    state["strategy"] = half.memory
-    if any(state.values()):
-        folder.save_state(request.run, request.turn, state, [request.accepted, *request.keep])
-        fields["kept_state"] = True
-    return fields, tensors
+def _kind(request: Request, reply: Reply, tensors: Groups) -> str:
+    if tensors:
+        return {MASK: "masked-update", OWN_MODEL: "own-model"}.get(request.verb, "update")
+    if reply.hello:
+        return "counts"
+    if reply.offer:
+        return "offer"
+    return "metrics" if reply.scores else "receipt"
 
 
 def _diagnose(error: Exception) -> tuple[Fault, str]:

@@ -11,7 +11,15 @@ from fedsilo.clash import refuse_shadowed_packages
 refuse_shadowed_packages()
 
 if TYPE_CHECKING:
+    from fedsilo.checking import Check as Check
+    from fedsilo.checking import check as check
     from fedsilo.comparing import compare as compare
+    from fedsilo.deploying import coordinator as coordinator
+    from fedsilo.deploying import enrol as enrol
+    from fedsilo.deploying import join as join
+    from fedsilo.deploying import provision as provision
+    from fedsilo.deploying import revoke as revoke
+    from fedsilo.deploying import site as site
     from fedsilo.inference import Model as Model
     from fedsilo.inference import evaluate as evaluate
     from fedsilo.inference import load_model as load_model
@@ -29,7 +37,9 @@ if TYPE_CHECKING:
     from strategies.base import Update as Update
 
 _HOMES = {
+    "fedsilo.checking": ("Check", "check"),
     "fedsilo.comparing": ("compare",),
+    "fedsilo.deploying": ("coordinator", "enrol", "join", "provision", "revoke", "site"),
     "fedsilo.inference": ("Model", "evaluate", "load_model", "predict"),
     "fedsilo.running": ("Run", "run"),
     "fedsilo_core.errors": ("RunFailed", "UserError"),

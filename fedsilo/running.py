@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedsilo_core.errors import UserError
 from fedsilo_core.logs import log
 from models.task import Scores
-from server_app.experiment_file import load_experiment
+from server_app.coordinator.kit import CoordinatorKit
+from server_app.experiment_file import load_deployed, load_experiment
 from server_app.run_folder import RunFolder, new_run_path
+from simulation.progress import live_display
 from simulation.simulate import simulate
 
 
@@ -36,22 +39,41 @@ def run(
     out: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    coordinator: str | Path | None = None,
     in_process: bool = False,
 ) -> Run:
     """Run an experiment file or a demo to its end, or continue it in `out`.
 
     `settings` overrides the file, with dotted keys: `{"training.learning-rate": 1e-3}`.
+    With the kit of a `coordinator`, its real sites train, and otherwise simulated ones.
     `in_process` gives the same result without Flower and Ray, one site after another.
     Raises `UserError` for a mistake, and `RunFailed` if the run cannot finish.
     """
     folder = RunFolder(Path(out).expanduser().resolve() if out else new_run_path(experiment))
-    job = load_experiment(experiment, settings or {}, folder.path), folder
+    if coordinator and in_process:
+        raise UserError("--in-process simulates the sites, so it cannot go with --coordinator")
     try:
-        [failure] = simulate([job], in_process=in_process)
+        if coordinator:
+            _run_deployed(experiment, settings or {}, folder, Path(coordinator))
+        else:
+            job = load_experiment(experiment, settings or {}, folder.path), folder
+            [failure] = simulate([job], in_process=in_process)
+            if failure:
+                raise failure
     except KeyboardInterrupt:
         again = shlex.quote(str(folder.path))
         log.warning("interrupted; to continue, run the same command with --out %s", again)
         raise
-    if failure:
-        raise failure
     return Run(folder.path, folder.summary())
+
+
+def _run_deployed(
+    name: str | Path, settings: Mapping[str, Any], folder: RunFolder, kit_path: Path
+) -> None:
+    kit = CoordinatorKit(kit_path)
+    experiment = load_deployed(name, settings, folder.path, kit.members().fingerprints)
+    from server_app.coordinator.deployed_run import run_deployed  # Flower takes a second
+
+    with live_display():
+        log.info("run: %s", folder.path)
+        run_deployed(experiment, folder, kit)

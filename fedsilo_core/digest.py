@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,21 @@ SITE_PACKAGES = ("client_app", "strategies", "models", "data", "fedsilo_core")
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def full_digest(*parts: str | bytes) -> str:
+    """SHA-256 of the parts, each after its length."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        content = part.encode() if isinstance(part, str) else part
+        hashed.update(len(content).to_bytes(8))
+        hashed.update(content)
+    return hashed.hexdigest()
+
+
+def files_digest(paths: Iterable[Path]) -> str:
+    """Of the files' contents, in order. Their names do not count."""
+    return full_digest(*(full_digest(path.read_bytes()) for path in paths))
 
 
 @functools.cache

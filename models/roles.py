@@ -1,10 +1,11 @@
 """What each tensor of a model is, which decides whether it travels and how it is averaged."""
 
 import enum
+import math
 from collections.abc import Iterable, Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedsilo_core.wire import Tensors
 
@@ -37,6 +38,17 @@ def roles_of(model: nn.Module) -> dict[str, Role]:
             roles[key] = Role.FROZEN
     model.train(was_training)
     return roles
+
+
+def flaw_of(key: str, tensor: Tensor, role: Role | None) -> str:
+    """Why these values cannot be part of an update, if so."""
+    if not tensor.numel():
+        return ""
+    lowest, highest = map(float, torch.aminmax(tensor))
+    if not (math.isfinite(lowest) and math.isfinite(highest)):
+        return "is not finite"
+    is_signless = role is Role.COUNTER or (role is Role.STATISTIC and key.endswith("var"))
+    return "is negative" * (is_signless and lowest < 0)
 
 
 def moving_keys(roles: Mapping[str, Role]) -> list[str]:

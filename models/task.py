@@ -7,10 +7,11 @@ caller sets autocast and seeds PyTorch's global generator; a task draws from tha
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import torch
 from PIL import Image
+from pydantic import Field
 from torch import Tensor, nn
 
 from data.dataset import Dataset, SiteData, Source
@@ -24,6 +25,8 @@ Scores = dict[str, float | None]
 """Only numbers; None is undefined. A score of one class is named like `ap50/car`."""
 Prediction = dict[str, Any]
 Weighting = Literal["equal", "examples"]
+FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+"""It cannot hold a path: a site writes the assets that it is sent."""
 
 
 class TaskSpec(Settings):
@@ -34,7 +37,7 @@ class TaskSpec(Settings):
     adaptation: str = "none"
     model: dict[str, Any] = {}
     training: dict[str, Any] = {}
-    assets: dict[str, str] = {}
+    assets: dict[FileName, str] = {}
     """Text files that belong to the model, by name, such as a tokenizer."""
 
 

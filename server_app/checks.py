@@ -1,25 +1,33 @@
 """What a reply must be before it counts."""
 
-import math
 from collections.abc import Mapping
 
 import safetensors
-import torch
 from pydantic import ValidationError
 
-from client_app.messages import Fault, Reply, Request
+from client_app.messages import Fault, Refusal, Reply, Request
 from fedsilo_core.wire import Groups, Packet, Tensors, unpack
-from models.roles import Role
+from models.roles import Role, flaw_of
 
-_ADVICE = {Fault.OUT_OF_MEMORY: ", so lower `training.micro-batch`"}
+_ADVICE = {
+    Fault.OUT_OF_MEMORY: ", so lower `training.micro-batch`",
+    Fault.OVERFLOW: ", so lower `training.learning-rate`",
+    Fault.SETUP: ": its own log says why it cannot use its data, its device or these settings",
+}
+_OTHER_CODE = (
+    "; a deployed site needs the server's version of fedsilo, and in a simulation, a SuperLink "
+    "that another checkout started may still be running"
+)
 
 
 class Rejected(Exception):
     """A reply that does not count. The text is the cause, and holds nothing that a site wrote."""
 
-    def __init__(self, cause: str, fault: Fault | None = None) -> None:
+    def __init__(
+        self, cause: str, fault: Fault | None = None, refusal: Refusal | None = None
+    ) -> None:
         super().__init__(cause)
-        self.fault = fault
+        self.fault, self.refusal = fault, refusal
 
 
 def open_reply(packet: Packet, site: str, request: Request) -> tuple[Reply, Groups]:
@@ -28,6 +36,8 @@ def open_reply(packet: Packet, site: str, request: Request) -> tuple[Reply, Grou
         tensors = unpack(packet.buffer)
     except (ValidationError, safetensors.SafetensorError, KeyError):
         raise Rejected("its reply is malformed") from None
+    if reply.refusal:
+        raise Rejected(f"it refuses: {reply.refusal.advice}", Fault.REFUSED, reply.refusal)
     if reply.fault:
         advice = _ADVICE.get(reply.fault, "")
         raise Rejected(f"it reported the error '{reply.fault}'{advice}", reply.fault)
@@ -43,11 +53,7 @@ def check_hello(reply: Reply, digests: Mapping[str, str]) -> None:
         raise Rejected("its reply is malformed")
     for part, expected in digests.items():
         if reply.hello.digests.get(part) != expected:
-            hint = (
-                "; a SuperLink that another checkout started may still be running"
-                if part == "code"
-                else ""
-            )
+            hint = _OTHER_CODE * (part == "code")
             raise Rejected(f"its {part} digest differs from the server's{hint}", Fault.SETUP)
     if not reply.hello.counts.get("images"):
         raise Rejected("it has no training images", Fault.SETUP)
@@ -70,16 +76,8 @@ def _check_group(group: str, found: Tensors, expected: Tensors, roles: Mapping[s
             raise Rejected(f"{name} has shape {list(tensor.shape)}, not {list(template.shape)}")
         if tensor.dtype != template.dtype:
             raise Rejected(f"{name} is {tensor.dtype}, not {template.dtype}")
-        if not tensor.numel():
-            continue
-        lowest, highest = map(float, torch.aminmax(tensor))
-        if not (math.isfinite(lowest) and math.isfinite(highest)):
-            raise Rejected(f"{name} is not finite")
-        role = roles.get(key)
-        if lowest < 0 and (
-            role is Role.COUNTER or (role is Role.STATISTIC and key.endswith("var"))
-        ):
-            raise Rejected(f"{name} is negative")
+        if flaw := flaw_of(key, tensor, roles.get(key)):
+            raise Rejected(f"{name} {flaw}")
 
 
 def _names(groups: Groups) -> set[str]:

@@ -1,10 +1,11 @@
 """An experiment's settings."""
 
-import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
+from client_app.members import check_site_names
+from client_app.messages import Bits
 from client_app.silo import SiloData
 from data.dataset import RESERVED_NAME, Source
 from data.partition import Partition
@@ -44,7 +45,17 @@ class Faults(Settings):
     """Further tries of a round that is below the quorum."""
     deadline: Positive | None = None
     """Seconds to wait for a reply; by default it follows from the times seen."""
+    patience: Positive = 600.0
+    """Seconds to wait for a deployed site that is not connected, if the others can go on."""
     checkpoints: Count = Field(2, ge=2)
+
+
+class Exchange(Settings):
+    """How updates travel."""
+
+    masking: StrictBool | None = None
+    """Secure aggregation; by default in a deployment, where the sites and the strategy allow."""
+    bits: Bits = 32
 
 
 class Report(Settings):
@@ -53,7 +64,7 @@ class Report(Settings):
     local_models: StrictBool = False
     """Score every site's student and teacher on `target.test` after each round."""
     cross_site: StrictBool | None = None
-    """Score each site's last model on every site's data; by default, for a few sites."""
+    """Score each site's last model on every site's data; by default, for a few simulated sites."""
     samples: Whole = 2
     """Pictures of predictions for the target and for each of the first sites."""
     tensorboard: StrictBool = False
@@ -79,6 +90,8 @@ class Experiment(Settings):
     sites: dict[str, SiloData] = {}
     partition: Partition | None = None
     """Instead of `sites`, which take its place once the experiment is resolved."""
+    deployed_sites: dict[str, str] = {}
+    """In a deployment, instead of `sites`: their keys' fingerprints. Resolving fills it in."""
     trainers: tuple[str, ...] | None = None
     """For baselines: only these sites train, and the others just score."""
     target: Target = Target()
@@ -86,41 +99,40 @@ class Experiment(Settings):
     training: dict[str, Any] = {}
     strategy_options: dict[str, Any] = {}
     resources: Resources = Resources()
+    exchange: Exchange = Exchange()
     faults: Faults = Faults()
     report: Report = Report()
 
     @field_validator("sites")
     @classmethod
     def _names_suit_folders(cls, sites: dict[str, SiloData]) -> dict[str, SiloData]:
-        for name in sites:
-            if not re.fullmatch(r"\w[\w .-]{0,63}", name) or name.casefold() == TARGET:
-                raise ValueError(
-                    f"a site cannot be called '{name}': use up to 64 letters, digits, spaces, "
-                    f"dots and hyphens, and not the word '{TARGET}'"
-                )
-        if len({name.casefold() for name in sites}) < len(sites):
-            raise ValueError("two names differ only in case")
+        check_site_names(sites)
         return dict(sorted(sites.items()))
 
     @model_validator(mode="after")
     def _has_enough_sites(self) -> Self:
         if self.sites and self.partition:
             raise ValueError("give either [sites.NAME] or [partition], not both")
-        if not self.sites and not self.partition:
+        if not self.site_names and not self.partition:
             raise ValueError("name at least one site, as [sites.NAME], or give a [partition]")
-        if strangers := set(self.trainers or ()) - self.sites.keys():
+        if strangers := set(self.trainers or ()) - set(self.site_names):
             raise ValueError(f"`trainers` names '{min(strangers)}', which is not a site")
-        if self.sites and self.quorum > (count := len(self.training_sites)):
+        if self.site_names and self.quorum > (count := len(self.training_sites)):
             raise ValueError(f"`faults.quorum` exceeds the number of sites, {count}")
         return self
 
     @property
+    def site_names(self) -> list[str]:
+        return sorted(self.deployed_sites or self.sites)
+
+    @property
     def training_sites(self) -> list[str]:
-        return [name for name in self.sites if not self.trainers or name in self.trainers]
+        return [name for name in self.site_names if not self.trainers or name in self.trainers]
 
     @property
     def scores_across_sites(self) -> bool:
         affordable = 1 < len(self.training_sites) <= MOST_SITES_CROSS_SCORED
+        affordable &= not self.deployed_sites  # real sites would have to show their own models
         return affordable if self.report.cross_site is None else self.report.cross_site
 
     @property

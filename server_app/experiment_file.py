@@ -14,6 +14,7 @@ from fedsilo_core.settings import Typed
 from models.registry import task_class, task_folders
 from models.task import Task
 from server_app.experiment import Experiment, merged
+from server_app.masked_sites import uses_masks
 from server_app.tensorboard_log import require_tensorboard
 from strategies.base import Needs, Strategy
 from strategies.registry import check_experiment, resolve_name, strategy_class, strategy_digest
@@ -32,7 +33,33 @@ def _naming_unreadable_paths() -> Iterator[None]:
 
 def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -> Experiment:
     """`overrides` has dotted keys. A demo's data will lie in `out`; nothing is written yet."""
-    return resolve(*read_values(name, overrides, out))
+    values, file = read_values(name, overrides, out)
+    if "deployed-sites" in values:
+        raise UserError(f"{file} is of a deployment, so it runs with --coordinator KIT")
+    return resolve(values, file)
+
+
+def load_deployed(
+    name: str | Path, overrides: Mapping[str, Any], out: Path, enrolled: Mapping[str, str]
+) -> Experiment:
+    """On the sites that the file names, or else on all of `enrolled`, which has fingerprints.
+
+    What the file says of a site's data is left out: only the site's own file says that.
+    """
+    values, file = read_values(name, overrides, out)
+    if "partition" in values:
+        raise UserError("[partition] makes simulated sites; real ones name their own data")
+    named = values.pop("sites", None) or values.get("deployed-sites") or enrolled
+    if not isinstance(named, Mapping):
+        raise UserError("`sites` must hold a table for each site, such as [sites.north]")
+    if not named:
+        raise UserError("no site is enrolled yet; see `fedsilo enrol`")
+    if strangers := named.keys() - enrolled.keys():
+        raise UserError(
+            f"the experiment names the site '{min(strangers)}', which is not enrolled; the "
+            f"enrolled sites are: {', '.join(enrolled) or '(none)'}"
+        )
+    return resolve(values | {"deployed-sites": {site: enrolled[site] for site in named}}, file)
 
 
 @_naming_unreadable_paths()
@@ -143,9 +170,13 @@ def resolve(values: dict[str, Any], file: Path) -> Experiment:
     if experiment.partition:
         sites = _sites_of(experiment.partition, task)
         experiment = experiment.changed({"sites": sites, "partition": None})
+    needs = _needs(name, strategy, options)
+    uses_masks(experiment, needs.single_updates)
+    if experiment.deployed_sites and experiment.report.local_models:
+        experiment = experiment.changed({"report": {"local-models": False}})  # no site has `test`
     check_experiment(
         experiment.strategy,
-        _needs(name, strategy, options),
+        needs,
         task,
         len(experiment.training_sites),
         has_target=experiment.target.unlabelled is not None,

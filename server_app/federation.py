@@ -18,6 +18,7 @@ from server_app.checks import Rejected, check_tensors
 from server_app.cross_site import score_across_sites
 from server_app.experiment import TARGET
 from server_app.history import best_round, describe_round, headline_of
+from server_app.masked_sites import CohortBroken
 from server_app.opening import Opening
 from server_app.sites import BelowQuorum, RoundSites
 from server_app.tensorboard_log import TensorBoardLog
@@ -77,9 +78,9 @@ class Federation:
 
     def _train(self, number: int) -> tuple[State, RoundSites]:
         before, lost_state = replace(self.checkpoint.state, round=number), set[str]()
-        tries = self.experiment.faults.retries + 1
+        tries, fresh = self.experiment.faults.retries + 1, False
         while True:
-            sites = self.opening.sites(number, self.checkpoint.turns)
+            sites = self.opening.sites(number, self.checkpoint.turns, fresh=fresh)
             for site in lost_state:
                 sites.accepted.pop(site, None)
             torch.manual_seed(derive_seed(self.experiment.seed, "server", number))
@@ -94,9 +95,17 @@ class Federation:
             except Rejected as flaw:
                 raise RunFailed(f"round {number}: in the strategy's result, {flaw}") from None
             except BelowQuorum as shortfall:
-                if not (tries := tries - 1):
+                broken = shortfall if isinstance(shortfall, CohortBroken) else None
+                if fresh or not (broken and broken.was_spent):
+                    tries -= 1
+                if not tries:
                     raise RunFailed(f"round {number} failed: {shortfall}") from None
-                log.warning("round %d is below its quorum, and starts again", number)
+                if broken:
+                    fresh = True
+                    again = "is trained anew with fresh randomness"
+                    log.warning("round %d has no sum (%s), and %s", number, shortfall, again)
+                else:
+                    log.warning("round %d is below its quorum, and starts again", number)
                 lost_state |= sites.lost_state
                 self.opening.roster.welcome_back(
                     self.experiment.faults.deadline or _SECONDS_BEFORE_RETRY
@@ -133,6 +142,9 @@ class Federation:
             self.folder.remove_model(f"model-{kind}")
         if best != last:
             self._save(f"model-{other}", self._load(rounds[other]))
+        undelivered = []
+        if self.experiment.deployed_sites:
+            undelivered = self.opening.sites(chosen.state.round, []).deliver(chosen.state.model)
         warnings = [f"{s}: {text}" for s in final for text in self.task.warnings(final[s])]
         for warning in warnings:
             log.warning("%s", warning)
@@ -147,6 +159,8 @@ class Federation:
             warnings=warnings,
             final=final,
             cross_site=across,
+            masked=self.opening.masked,
+            undelivered=undelivered,
         )
 
     def _load(self, number: int) -> Checkpoint:

@@ -1,4 +1,4 @@
-"""The transport over Flower's Grid."""
+"""The transport over Flower's Grid, in a simulation."""
 
 import itertools
 import tempfile
@@ -11,14 +11,13 @@ from typing import IO
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from client_app.records import from_records, to_records
+from client_app.records import SIMULATED_FOLDER, from_records, to_records
 from fedsilo_core.errors import RunFailed
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Packet
-from server_app.transport import Transport, WorkerLost
+from server_app.transport import MESSAGE_LIFETIME, Transport, WorkerLost
 
 _SECONDS_FOR_NODES = 120
-_LIFETIME = 365 * 24 * 3600  # deadlines are ours to keep; Flower's own is 12 hours
 
 
 @dataclass(eq=False)
@@ -76,9 +75,11 @@ class GridTransport(Transport):
     def _push_next(self, site: str) -> None:
         if not self._queues[site] or (ticket := self._queues[site][0]).unsent is None:
             return
-        records = to_records(ticket.unsent, simulated_folder=str(self._folders / site))
+        records = to_records(ticket.unsent, {SIMULATED_FOLDER: str(self._folders / site)})
         nodes = self._nodes()
-        message = Message(records, nodes[next(self._sent) % len(nodes)], "train", ttl=_LIFETIME)
+        message = Message(
+            records, nodes[next(self._sent) % len(nodes)], "train", ttl=MESSAGE_LIFETIME
+        )
         [message_id] = self._grid.push_messages([message])
         self._under_way[message_id], ticket.unsent = ticket, None
 

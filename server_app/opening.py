@@ -2,12 +2,13 @@
 
 import uuid
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from client_app.messages import HELLO, Fault, Job, Request, digests
+from client_app.messages import HELLO, LEAST_COHORT, Fault, Request, digests
 from data.dataset import Dataset
 from data.images import read_unlabelled
 from fedsilo_core.errors import RunFailed, UserError
@@ -21,15 +22,19 @@ from models.task import Task, TaskSpec
 from server_app.checkpoints import Checkpoint
 from server_app.deadlines import Deadlines
 from server_app.experiment import Experiment
+from server_app.job import make_job
+from server_app.masked_sites import MaskedSites, uses_masks
 from server_app.roster import Roster
 from server_app.run_folder import RunFolder
 from server_app.site_logs import SiteLogs, SitesRefuse
 from server_app.sites import RoundSites, Turns
 from server_app.transport import Transport
 from strategies.base import State, Workspace
+from strategies.linearity import needs_only_the_sum
 from strategies.registry import check_model, strategy_class
 
 NO_VALIDATION = '`export = "best"` needs a site with `val` data'
+_LASTING = (Fault.SETUP, Fault.REFUSED)
 
 
 class Opening:
@@ -47,23 +52,23 @@ class Opening:
         unlabelled = _reported(read_unlabelled(target.unlabelled)) if target.unlabelled else []
         self.target_test = _reported(task.read(target.test, target.rename)) if target.test else []
 
+        work = Workspace(
+            task, model.to(device), roles, unlabelled, experiment.seed, experiment.batch_size,
+            experiment.local_steps, experiment.training["precision"],
+        )  # fmt: skip
+        self.strategy.work = work
+        self.masked = self._decide_on_masks()
+
         folder.write_site_files(experiment)
+        if self.masked and experiment.sites:
+            folder.write_site_keys(experiment.site_names)
         self._logs = SiteLogs(folder.sites)
         self._task = task
         self.roster = self._greet(model, transport)
         self.experiment = self._with_fixed_settings(device)
         folder.write_experiment(self.experiment)
         torch.set_num_threads(self.experiment.resources.cpus_per_client or 1)
-        self.strategy.work = Workspace(
-            task,
-            model.to(device),
-            roles,
-            unlabelled,
-            experiment.seed,
-            experiment.batch_size,
-            experiment.local_steps,
-            self.experiment.training["precision"],
-        )
+        self.strategy.work = replace(work, precision=self.experiment.training["precision"])
 
     @property
     def shared_spec(self) -> TaskSpec:
@@ -73,7 +78,7 @@ class Opening:
         changes = {"model": model, "assets": self.checkpoint.assets}
         return self.experiment.spec.model_copy(update=changes)
 
-    def sites(self, number: int, turns: list[Turns]) -> RoundSites:
+    def sites(self, number: int, turns: list[Turns], *, fresh: bool = False) -> RoundSites:
         work, experiment = self.strategy.work, self.experiment
         template = Request(
             verb="",
@@ -82,9 +87,26 @@ class Opening:
             threads=self.experiment.resources.cpus_per_client,
             precision=work.precision,
             keep_model=experiment.scores_across_sites and number == experiment.rounds,
+            fresh=fresh,
         )
         rules = self.strategy.options, experiment.quorum, experiment.training_sites
-        return RoundSites(self.roster, self._logs, template, turns, work.roles, *rules)
+        kind = MaskedSites if self.masked else RoundSites
+        bits = experiment.exchange.bits
+        return kind(self.roster, self._logs, template, turns, work.roles, *rules, bits)
+
+    def _decide_on_masks(self) -> bool:
+        """A user's rule may look at single updates without saying so, so it is tried out."""
+        experiment, strategy = self.experiment, self.strategy
+        masked = uses_masks(experiment, strategy.needs.single_updates)
+        if masked and experiment.strategy_digest:
+            trial = type(strategy)(strategy.options)
+            trial.work = strategy.work
+            masked = uses_masks(experiment, not needs_only_the_sum(trial, self.checkpoint.state))
+        if masked:
+            log.info("updates are masked: only their sum can be read here")
+        elif experiment.deployed_sites:
+            log.warning("updates are not masked in this run, so each site's policy must allow that")
+        return masked
 
     def _model(self) -> tuple[Task, nn.Module, Checkpoint]:
         """From the newest checkpoint, or else the whole initial model, which all sites share."""
@@ -111,28 +133,22 @@ class Opening:
         return task, model, Checkpoint(uuid.uuid4().hex, state, frozen, assets)
 
     def _greet(self, model: nn.Module, transport: Transport) -> Roster:
-        experiment, names = self.experiment, list(self.experiment.sites)
-        job = Job(
-            spec=self.shared_spec,
-            strategy=experiment.strategy,
-            strategy_options=experiment.strategy_options,
-            seed=experiment.seed,
-            batch_size=experiment.batch_size,
-            local_steps=experiment.local_steps,
-        )
+        experiment, names = self.experiment, self.experiment.site_names
+        job = make_job(experiment, self.shared_spec, self.strategy, masked=self.masked)
         images = len(names) * experiment.local_steps * experiment.batch_size
         roster = Roster(
             names,
             transport,
-            Deadlines(experiment.faults.deadline, images),
+            Deadlines(experiment.faults.deadline, images, experiment.faults.patience),
             Request(verb=HELLO, run=self.checkpoint.run, job=job),
             {"frozen": self.checkpoint.frozen},
             digests(self._task, model),
+            needed=max(experiment.quorum, LEAST_COHORT * self.masked),
         )
         rejections = roster.greet()
-        if refusing := [site for site, why in rejections.items() if why.fault is Fault.SETUP]:
+        if refusing := [site for site, why in rejections.items() if why.fault in _LASTING]:
             reasons = (f"site {s}: {self._logs.last_error(s) or rejections[s]}" for s in refusing)
-            raise SitesRefuse("\n".join(reasons))
+            raise (SitesRefuse if experiment.sites else UserError)("\n".join(reasons))
         for site in names:
             self._logs.relay(site)
         causes = [f"site {site}: {why}" for site, why in rejections.items()]
@@ -154,7 +170,8 @@ class Opening:
     def _with_fixed_settings(self, device: torch.device) -> Experiment:
         """Threads and precision change the sums, so a run keeps those of its first start."""
         hellos = self.roster.hellos.values()
-        if device.type == "cuda" and all(hello.device == "cpu" for hello in hellos):
+        has_idle_gpu = device.type == "cuda" and all(hello.device == "cpu" for hello in hellos)
+        if has_idle_gpu and self.experiment.sites:
             log.warning(
                 "this machine has a GPU, but Flower gave the sites none. Add "
                 "--federation-config 'client-resources-num-gpus=0.5' to `flwr run`, or use "

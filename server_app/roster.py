@@ -12,6 +12,7 @@ from server_app.deadlines import Deadlines
 from server_app.transport import Transport
 
 _POLL_SECONDS = 0.01
+_ABSENT = "it is not connected"
 
 
 class Roster:
@@ -25,7 +26,9 @@ class Roster:
         handshake: Request,
         frozen: Groups,
         digests: Mapping[str, str],
+        needed: int = 1,
     ) -> None:
+        """With fewer than `needed` sites connected, it waits for more however long that takes."""
         self.names = sorted(names)
         self.hellos: dict[str, Hello] = {}
         self._transport = transport
@@ -35,18 +38,20 @@ class Roster:
         self._digests = digests
         self._away: dict[str, Hashable] = {}
         self._last_timeout = -math.inf
+        self._needed = needed
+        self._awaited: list[str] = []
 
     def greet(self) -> dict[str, Rejected]:
         """The opening handshake. Returns the sites that failed it."""
         self._away = {site: self._transport.send(site, self._greeting) for site in self.names}
         started = time.monotonic()
-        found = {s: self._admit(s, started + self._deadlines.allow(s, HELLO)) for s in self.names}
+        found = {s: self._admit(s, started, self._deadlines.allow(s, HELLO)) for s in self.names}
         return {site: rejection for site, rejection in found.items() if rejection}
 
     def welcome_back(self, seconds: float = 0) -> None:
-        deadline = time.monotonic() + seconds
+        started = time.monotonic()
         for site in list(self._away):
-            if not self._admit(site, deadline):
+            if not self._admit(site, started, seconds):
                 log.info("%s has joined again", site)
 
     def exchange(
@@ -72,11 +77,12 @@ class Roster:
         self, site: str, request: Request, ticket: Hashable, started: float
     ) -> tuple[Reply, Groups, int]:
         allowed = self._deadlines.allow(site, request.verb)
-        if (packet := self._wait(ticket, started + allowed)) is None:
+        if (packet := self._wait(site, ticket, started, allowed)) is None:
             self._last_timeout = time.monotonic()
             self._transport.forget(ticket)
             self._away[site] = self._transport.send(site, self._greeting)
-            raise Rejected(f"it did not reply within {allowed:g} s")
+            is_absent = site in self._transport.absent()
+            raise Rejected(_ABSENT if is_absent else f"it did not reply within {allowed:g} s")
         if self._last_timeout < started:  # otherwise the wait was for a hung site, not this one
             self._deadlines.record(request.verb, time.monotonic() - started)
         try:
@@ -86,9 +92,10 @@ class Roster:
                 self._away[site] = self._transport.send(site, self._greeting)
             raise
 
-    def _admit(self, site: str, deadline: float) -> Rejected | None:
-        if (packet := self._wait(self._away[site], deadline)) is None:
-            return Rejected("it did not answer the handshake")
+    def _admit(self, site: str, started: float, allowed: float) -> Rejected | None:
+        if (packet := self._wait(site, self._away[site], started, allowed)) is None:
+            is_absent = site in self._transport.absent()
+            return Rejected(_ABSENT if is_absent else "it did not answer the handshake")
         try:
             reply, _ = open_reply(packet, site, self._handshake)
             check_hello(reply, self._digests)
@@ -100,7 +107,19 @@ class Roster:
         del self._away[site]
         return None
 
-    def _wait(self, ticket: Hashable, deadline: float) -> Packet | None:
-        while (packet := self._transport.poll(ticket)) is None and time.monotonic() < deadline:
+    def _wait(self, site: str, ticket: Hashable, started: float, allowed: float) -> Packet | None:
+        """A site that comes back has its full time again, unless the user fixed the deadline."""
+        dispensable_since = time.monotonic()
+        while (packet := self._transport.poll(ticket)) is None and allowed:
+            now, absent = time.monotonic(), sorted(self._transport.absent())
+            if absent and absent != self._awaited:
+                log.info("waiting for %s to connect", ", ".join(absent))
+            self._awaited = absent
+            if site not in absent or len(self.names) - len(absent) < self._needed:
+                dispensable_since = now
+            if site in absent and not self._deadlines.fixed:
+                started = now
+            if now >= started + allowed or now > dispensable_since + self._deadlines.patience:
+                break
             time.sleep(_POLL_SECONDS)
         return packet

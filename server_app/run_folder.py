@@ -4,15 +4,15 @@ import json
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-import filelock
 import tomli_w
 
-from client_app.site_folder import PROGRESS, SITE_FILE, STATE, SiteFile
+from client_app.members import MEMBERS_FILE, Members
+from client_app.site_folder import KEY_FILE, PROGRESS, SITE_FILE, STATE, SiteFile
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import (
     FORMAT,
@@ -23,6 +23,8 @@ from fedsilo_core.files import (
     write_atomically,
     write_json,
 )
+from fedsilo_core.keys import make_key, public_text
+from fedsilo_core.locks import held_alone
 from server_app.checkpoints import Checkpoints
 from server_app.experiment import Experiment
 from server_app.site_logs import SitesRefuse
@@ -34,6 +36,8 @@ _MARK = "fedsilo-run.json"
 _FREE = (
     "rounds",
     "export",
+    "deployed-sites.",
+    "exchange.masking",
     "faults.",
     "report.",
     "resources.device",
@@ -62,18 +66,8 @@ class RunFolder:
         self.model = path / "model"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system drops the lock with its process, so a crash leaves none behind."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise UserError(f"another run is writing to {self.path}") from None
-        except OSError as error:
-            raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
-        with lock:
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return held_alone(self.path / _LOCK, f"another run is writing to {self.path}")
 
     def reconcile(self, asked: Experiment) -> Experiment:
         """The experiment as it must run here: with what the run's first start fixed."""
@@ -91,7 +85,7 @@ class RunFolder:
     def is_finished(self, experiment: Experiment) -> bool:
         summary = self.summary()
         wanted = {"status": "completed", "rounds": experiment.rounds, "export": experiment.export}
-        return wanted.items() <= summary.items()
+        return wanted.items() <= summary.items() and not summary.get("undelivered")
 
     def summary(self) -> dict[str, Any]:
         if not self.summary_file.exists():
@@ -131,6 +125,15 @@ class RunFolder:
             write_atomically(self.sites / name / SITE_FILE, tomli_w.dumps(file.dump()).encode())
             (self.sites / name / PROGRESS).unlink(missing_ok=True)
 
+    def write_site_keys(self, names: Sequence[str]) -> None:
+        """For simulated sites that mask their updates."""
+        keys = {name: self.sites / name / KEY_FILE for name in names}
+        for path in keys.values():
+            path.unlink(missing_ok=True)
+        public = {name: public_text(make_key(path).public_key()) for name, path in keys.items()}
+        for name in names:
+            Members(sites=public).write(self.sites / name / MEMBERS_FILE)
+
     def write_metrics(self, history: Sequence[Row]) -> None:
         lines = (json.dumps({"format": FORMAT, **row}, ensure_ascii=False) for row in history)
         write_atomically(self.metrics_file, *(f"{line}\n".encode() for line in lines))
@@ -169,6 +172,8 @@ class RunFolder:
             if old.get(key) != new.get(key) and not key.startswith(_FREE)
         ]
         done = max([*self.checkpoints.rounds(), self.summary().get("rounds", 0)])
+        if bool(stored.deployed_sites) != bool(asked.deployed_sites):
+            differences = [f"it was {'deployed' if stored.deployed_sites else 'simulated'}"]
         if asked.rounds < done:
             differences.append(f"it has finished {done} `rounds`, more than {asked.rounds}")
         if differences:

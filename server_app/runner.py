@@ -5,6 +5,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import torch
+
 from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.files import DISK_FULL
 from fedsilo_core.hardware import is_out_of_memory
@@ -32,6 +34,17 @@ def run_experiment(
             if experiment.demo_data:
                 log.info("this demo's data is synthetic, generated in %s", experiment.demo_data)
             Federation(Opening(experiment, folder, connect(folder.sites))).run()
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Around a run in the caller's process: its threads and random state stay as they were."""
+    threads = torch.get_num_threads()
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from client_app.messages import EVALUATE, OWN_MODEL, Fault, Reply, Request
+from client_app.compression import compressed_like, decompress
+from client_app.messages import DELIVER, EVALUATE, OWN_MODEL, Fault, Reply, Request
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Groups, Tensors, pack
 from models.roles import Role
@@ -37,6 +38,7 @@ class RoundSites(Sites):
         options: Strategy.Options,
         quorum: int,
         trainers: Sequence[str] = (),
+        bits: int = 32,
     ) -> None:
         """`template` holds the run and round; `turns` has an entry a checkpoint, oldest first.
 
@@ -52,6 +54,7 @@ class RoundSites(Sites):
         }
         self._roster, self._logs, self._template, self._turns = roster, logs, template, turns
         self._roles, self._options, self._quorum = roles, options, quorum
+        self._bits = bits
         self._exchanges = 0
         self._open: Iterator[Update] = iter(())
 
@@ -92,13 +95,23 @@ class RoundSites(Sites):
             return None
         return outcome[1]["model"]
 
+    def deliver(self, model: Tensors) -> list[str]:
+        """Give each site its copy of the final model. Returns those that did not get it."""
+        missed = []
+        names = self._roster.names
+        for site, outcome in self._exchange(names, DELIVER, {"model": model}, as_sent=True):
+            if isinstance(outcome, Rejected):
+                log.warning("%s has no copy of the model (%s); run again to send it", site, outcome)
+                missed.append(site)
+        return missed
+
     def _updates(self, verb: str, send: Groups, expect: Groups) -> Iterator[Update]:
         causes = []
         for site, outcome in self._exchange(self.names, verb, send):
             try:
                 if isinstance(outcome, Rejected):
                     raise outcome
-                update = self._accept(site, *outcome, expect)
+                update = self._accept(site, *outcome, send, expect)
             except Rejected as rejection:
                 causes.append(f"{site}: {rejection}")
                 self._leave_out(site, rejection)
@@ -111,12 +124,14 @@ class RoundSites(Sites):
                 f"must ({'; '.join(causes)})"
             )
 
-    def _accept(self, site: str, reply: Reply, tensors: Groups, expect: Groups) -> Update:
+    def _accept(
+        self, site: str, reply: Reply, tensors: Groups, send: Groups, expect: Groups
+    ) -> Update:
         hellos = self._roster.hellos
         examples = {name: hellos[name].counts["images"] for name in hellos if name in self.names}
         if reply.examples != examples[site]:
             raise Rejected(f"it claims {reply.examples} examples, not {examples[site]} as before")
-        check_tensors(tensors, expect, self._roles)
+        tensors = self._contents(reply, tensors, send, expect)
         if reply.kept_state:
             self.accepted[site] = reply.turn
         if reply.losses:
@@ -126,6 +141,13 @@ class RoundSites(Sites):
         weights = site_weights(examples, self._options, self._quorum)
         return Update(site, weights[site], tensors, reply.losses)
 
+    def _contents(self, reply: Reply, tensors: Groups, send: Groups, expect: Groups) -> Groups:
+        if self._bits < 32:
+            check_tensors(tensors, compressed_like(expect, self._bits), {})
+            tensors = decompress(tensors, expect, send.get("model", {}))
+        check_tensors(tensors, expect, self._roles)
+        return tensors
+
     def _leave_out(self, site: str, rejection: Rejected) -> None:
         self.rows[site] |= {"status": "left-out", "cause": str(rejection)}
         if rejection.fault is Fault.STATE_LOST:  # it starts afresh, or it could never rejoin
@@ -134,7 +156,7 @@ class RoundSites(Sites):
         log.warning("round %d: %s is left out: %s", self._template.round, site, rejection)
 
     def _exchange(
-        self, names: Sequence[str], verb: str, send: Groups, **how: bool
+        self, names: Sequence[str], verb: str, send: Groups, **how: Any
     ) -> Iterator[tuple[str, tuple[Reply, Groups] | Rejected]]:
         self._exchanges += 1
         turn = f"{self._template.round}-{self._exchanges}"

@@ -1,6 +1,6 @@
-"""How packets reach simulated sites. Both transports serialise, and give the same result."""
+"""How packets reach sites. All transports serialise, and give the same result."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,6 +8,8 @@ from client_app.site_folder import SiteFolder
 from client_app.worker import Worker
 from fedsilo_core.errors import RunFailed
 from fedsilo_core.wire import Packet
+
+MESSAGE_LIFETIME = 365 * 24 * 3600  # deadlines are ours to keep; Flower's own is 12 hours
 
 
 class WorkerLost(RunFailed):
@@ -23,6 +25,10 @@ class Transport(Protocol):
 
     def forget(self, ticket: Any) -> None:
         """Nobody will ask for this reply."""
+
+    def absent(self) -> Collection[str]:
+        """The sites that are not connected."""
+        return ()
 
 
 class InProcess(Transport):

@@ -1,6 +1,5 @@
 """Runs jobs through `flwr run` on a SuperLink of its own, or in this process."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -10,12 +9,11 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import torch
-
 from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.logs import log
 from server_app.jobs import Job, Mailbox, Outcome
-from server_app.runner import run_experiment
+from server_app.runner import run_experiment, undisturbed
+from server_app.superlinks import free_port, last_words
 from server_app.transport import InProcess, WorkerLost
 from simulation import guardian, stage
 from simulation.plan import Plan
@@ -26,16 +24,14 @@ _FLOWER_LOG = "flower.log"
 
 
 def run_in_process(jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
-    """Without Flower or Ray. The caller's threads and random state are left as they were."""
+    """Without Flower or Ray."""
     for experiment, folder in jobs:
-        threads, outcome = torch.get_num_threads(), None
+        outcome = None
         try:
-            with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            with undisturbed():
                 run_experiment(experiment, folder, InProcess)
         except (UserError, RunFailed) as failure:
             outcome = failure
-        finally:
-            torch.set_num_threads(threads)
         yield outcome
 
 
@@ -69,7 +65,7 @@ def _submit(jobs: Sequence[Job], plan: Plan) -> Generator[Outcome, None, None]:
                 yield from mailbox.outcomes(log)
                 time.sleep(0.05)
             yield from mailbox.outcomes(log)
-            lost = WorkerLost(f"Flower stopped early: {_last_words(folder / _FLOWER_LOG)}")
+            lost = WorkerLost(f"Flower stopped early: {last_words(folder / _FLOWER_LOG)}")
         yield lost
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -77,7 +73,7 @@ def _submit(jobs: Sequence[Job], plan: Plan) -> Generator[Outcome, None, None]:
 
 @contextmanager
 def _flower(folder: Path, plan: Plan) -> Iterator[subprocess.Popen[bytes]]:
-    port = stage.free_port()
+    port = free_port()
     stage.copy_app(folder / "app")
     environment = stage.private_environment(folder, port)
     arguments = [str(folder / "app"), stage.CONNECTION, "--stream", "-c", f'jobs="{folder}"']
@@ -97,10 +93,3 @@ def _flower(folder: Path, plan: Plan) -> Iterator[subprocess.Popen[bytes]]:
     finally:
         process.communicate()
         guardian.end_session(process.pid)  # in case the guardian itself was killed
-
-
-def _last_words(path: Path) -> str:
-    text = re.sub(r"\x1b\[[0-9;]*m", "", path.read_text(errors="replace"))
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    errors = [line for line in lines if "error" in line.lower()]
-    return " / ".join((errors or lines)[-3:]) or "it said nothing"

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import sys
 import sysconfig
 import tomllib
@@ -11,15 +10,8 @@ from pathlib import Path
 import tomli_w
 
 from fedsilo_core.digest import ROOT
+from server_app.superlinks import QUIET
 
-QUIET = {
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps Ray on loopback, on Linux too
-    "RAY_USAGE_STATS_ENABLED": "0",
-}
 CONNECTION = "fedsilo"
 # Otherwise glibc gives each step's activations back to the system, and faults them in again.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
@@ -36,12 +28,6 @@ def copy_app(folder: Path) -> None:
             copy = folder / source.relative_to(ROOT)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy)
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def private_environment(folder: Path, port: int) -> dict[str, str]:

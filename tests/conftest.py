@@ -31,3 +31,16 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def hospital_experiment(tmp_path_factory):
+    """Like `detection_experiment`, with enough images for a deployed site's default policy."""
+    return small_runs.write_detection_experiment(tmp_path_factory.mktemp("hospitals"), 10, 10)
+
+
+@pytest.fixture
+def kits(hospital_experiment, tmp_path):
+    from tests.support.deployments import Kits  # imports the whole server
+
+    return Kits(hospital_experiment, tmp_path / "kits")

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import fedsilo
+from server_app.superlinks import QUIET, free_port
 from simulation import guardian, stage
 from tests.support import processes
 from tests.support.processes import BIN, ROOT, living, wait_for
@@ -58,7 +59,7 @@ def test_flower_gives_the_in_process_weights_and_keeps_to_itself(
             hosts |= {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
             hosts |= {s.raddr.ip for s in sockets if s.raddr}
     [raylet] = [process.environ() for process in living(family) if process.name() == "raylet"]
-    assert stage.QUIET.items() <= raylet.items()
+    assert QUIET.items() <= raylet.items()
     assert Path(raylet["HOME"], "ray_bootstrap_config.yaml").is_file()
 
     out, err = run.communicate()
@@ -94,7 +95,7 @@ def test_a_stopped_launcher_leaves_no_process(detection_experiment, tmp_path, se
 
 @pytest.mark.flower
 def test_bare_flwr_run_with_fewer_nodes_than_sites(detection_experiment, in_process, checkout):
-    port = stage.free_port()
+    port = free_port()
     environment = processes.with_home(checkout.parent) | {
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
@@ -117,11 +118,11 @@ def test_bare_flwr_run_with_fewer_nodes_than_sites(detection_experiment, in_proc
 
 def test_the_environment_file_sets_what_the_launcher_sets():
     exported = re.findall(r"^export (\w+)=(\w+)$", (ROOT / "flower.env").read_text(), re.MULTILINE)
-    assert dict(exported) == stage.QUIET
+    assert dict(exported) == QUIET
 
 
 def test_the_bundle_holds_code_only(checkout):
-    environment = processes.with_home(checkout.parent) | stage.QUIET
+    environment = processes.with_home(checkout.parent) | QUIET
     subprocess.run([BIN / "flwr", "build"], cwd=checkout, env=environment, check=True)
     with zipfile.ZipFile(next(checkout.glob("*.fab"))) as bundle:
         names = set(bundle.namelist())

@@ -38,9 +38,12 @@ class Meddling(InProcess):
         request = json.loads(packet.header)
         if self.is_silent(site, request):
             return None
-        reply = super().poll(ticket)
+        reply = self.answer(site, packet)
         exchange = Exchange(site, request, json.loads(reply.header), unpack(reply.buffer))
         return self.meddle(exchange) or Packet.of(exchange.fields, exchange.tensors)
+
+    def answer(self, site, packet):
+        return super().poll((site, packet))
 
 
 def run_meddled(file, out, settings=None, meddle=lambda _: None, is_silent=lambda *_: False):

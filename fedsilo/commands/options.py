@@ -1,0 +1,27 @@
+"""Arguments and options that several commands share."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Device(enum.StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+ExperimentArgument = Annotated[
+    str, typer.Argument(help="An experiment file, demo-detection or demo-captioning.")
+]
+ModelArgument = Annotated[Path, typer.Argument(help="A run folder, or the model folder in it.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a setting, such as rounds=3."),
+]
+InProcessOption = Annotated[
+    bool, typer.Option("--in-process", help="Run the sites in turn, without Flower and Ray.")
+]
+DeviceOption = Annotated[Device, typer.Option(help="Where the model runs.")]
