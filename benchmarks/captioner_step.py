@@ -6,8 +6,9 @@ Weights and images are random. The baseline is `captioner_formulas.py`, on the s
 
 Step: ours includes its share of encoding the bank of normals, which the baseline has no need of.
 Search: both start from the encoder's output, in float32, and are made to write the same number of
-tokens. `paper` without a cache would take many minutes on a CPU, so that baseline is the time of
-its middle step times its steps. A step's cost is convex in the length, so this errs in its favour.
+tokens. `paper` without a cache would take many minutes on a CPU, so that baseline is estimated:
+its middle step is timed, on a CPU for two images only, and multiplied up. A step's cost is convex
+in the length and in the batch, so the estimate errs in the baseline's favour.
 """
 
 import argparse
@@ -21,11 +22,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional as F
 
 from benchmarks.captioner_formulas import PlainCaptioner
 from data.reports import ReportSample
-from fedsilo_core.hardware import autocast, choose_device
+from fedsilo_core.hardware import Precision, autocast, choose_device
 from models.captioner.learner import CaptionerLearner
 from models.captioner.network import Captioner, inference
 from models.captioner.normals import NormalBank
@@ -144,6 +146,7 @@ def search_row(preset: str, timer: Timer, length: int | None, *, whole: bool) ->
     search = BeamSearch(tokenizer, settings.beams, length, settings.length_penalty)
     shape = (SEARCHED_IMAGES, 1 + 2 * settings.grid**2, settings.width)
     memory = torch.randn(shape, device=timer.device)
+    sampled = memory[:2] if memory.is_cpu else memory
 
     def ours() -> None:
         state = model.decoder.start(memory[:, :1], memory[:, 1:])
@@ -153,16 +156,41 @@ def search_row(preset: str, timer: Timer, length: int | None, *, whole: bool) ->
         search.run(plain.next_logits, PlainState(memory), len(memory), timer.device)
 
     def middle_step() -> None:
-        shape = (len(memory) * settings.beams, (length + 1) // 2)
+        shape = (len(sampled) * settings.beams, (length + 1) // 2)
         ids = torch.randint(tokenizer.size, shape, device=timer.device)
-        plain.next_logits(ids, PlainState(memory))
+        plain.next_logits(ids, PlainState(sampled))
 
     with inference(model):
         model.decoder.output[-1].bias[[tokenizer.stop, *tokenizer.sentence_ends]] = -1e4
         seconds = timer(ours)
-        baseline = timer(uncached) if whole else timer(middle_step) * length
+        if whole:
+            baseline = timer(uncached)
+        else:
+            baseline = timer(middle_step, 1) * length * len(memory) / len(sampled)
     name = f"Beam search, `{preset}`, {len(memory)} reports of {length} tokens"
-    return Row(name if whole else f"{name} (baseline from its middle step)", seconds, baseline)
+    return Row(name if whole else f"{name} (baseline estimated)", seconds, baseline)
+
+
+def estimated_gib(precision: Precision) -> float:
+    """A `paper` step at its longest reports, from what one image's pass saves on the CPU.
+
+    Weights, gradients, RAdam's two moments and its update count too; a GPU's workspaces do not.
+    """
+    device = torch.device("cpu")
+    task, model = build("paper", device)
+    weights = {p.untyped_storage().data_ptr(): p.nbytes for p in model.parameters()}
+    saved = {}
+
+    def count(tensor: Tensor) -> Tensor:
+        if (storage := tensor.untyped_storage()).data_ptr() not in weights:
+            saved[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    ids = torch.zeros(1, task.settings.max_tokens, dtype=torch.long)
+    with saved_tensors_hooks(count, lambda tensor: tensor), autocast(device, precision):
+        model.train()(model.pixels(random_images(task, 1)), ids).float().log_softmax(-1)
+    batch = PRESETS["paper"]["batch-size"]
+    return (5 * sum(weights.values()) + batch * sum(saved.values())) / 2**30
 
 
 def measure(
@@ -190,6 +218,8 @@ def main() -> None:
         print(
             f"| {row.name} | {row.ours:.3f} | {row.baseline:.3f} | {row.baseline / row.ours:.1f} |"
         )
+    half, full = estimated_gib("bfloat16"), estimated_gib("float32")
+    print(f"\n`paper` needs an estimated {half:.1f} GiB in bfloat16 and {full:.1f} GiB in float32.")
 
 
 if __name__ == "__main__":

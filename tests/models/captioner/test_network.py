@@ -6,8 +6,11 @@ import torch
 
 from benchmarks.captioner_formulas import PlainCaptioner
 from fedsilo_core.errors import UserError
+from models.captioner import network
 from models.captioner.contrast import ContrastiveAttention
 from models.captioner.network import Captioner
+from models.captioner.plain import PlainState
+from models.captioner.search import BeamSearch
 from models.captioner.settings import PRESETS, CaptionerSettings, CaptionerTraining
 from models.captioner.xtransformer import XTransformer
 
@@ -84,6 +87,28 @@ def test_logits_and_gradients_are_those_of_the_plain_formulas(make_captioning):
         for logits in (fast, plain)
     )
     torch.testing.assert_close(*gradients)
+
+
+def test_a_search_finds_the_same_words_with_and_without_the_cache(make_captioning):
+    task = make_captioning()
+    model, search = task.build().eval(), BeamSearch(task.tokenizer, 2, 8)
+    plain, tokens, normals = PlainCaptioner(model), torch.randn(3, 4, 32), torch.randn(3, 5, 32)
+
+    cached = search.run(model.decoder, model.read(tokens, normals), 3, tokens.device)
+    state = PlainState(plain.memory(tokens, normals))
+
+    assert torch.equal(cached, search.run(plain.next_logits, state, 3, tokens.device))
+
+
+def test_images_encoded_in_turn_give_the_same_tokens(make_captioning, monkeypatch):
+    monkeypatch.setattr(network, "CPU_PIXELS_AT_ONCE", 2 * 32**2)
+    model = make_captioning().build().eval()
+    images = list(torch.randint(256, (5, 3, 32, 32), dtype=torch.uint8))
+
+    parts = list(model.encode_in_turn(images))
+
+    assert [len(part) for part in parts] == [2, 2, 1]
+    torch.testing.assert_close(torch.cat(parts), model.encode(model.pixels(images)))
 
 
 @pytest.mark.parametrize(("blocks", "trained"), [("all", "1234"), ("last", "4"), ("none", "")])
