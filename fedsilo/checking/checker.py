@@ -1,8 +1,8 @@
 """From a file to the result: the run's own checks, then the pixels, then the contact sheet."""
 
-import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from fedsilo.checking.sites import survey_site
 from fedsilo.checking.survey import noting_refusal
 from fedsilo_core.errors import UserError
 from fedsilo_core.logs import log
-from server_app.experiment_file import read_values
+from server_app.experiment_file import DEMO, read_values
 
 
 def check(
@@ -34,10 +34,8 @@ def check(
     sheet = Path(sheet).expanduser().absolute() if sheet else None
     if sheet and sheet.suffix.lower() != ".png":
         raise UserError(f"the contact sheet is a PNG file, so its name cannot be {sheet.name}")
-    if os.path.isfile(kit_file := Path(path).expanduser() / SITE_FILE):  # noqa: PTH113 (never raises)
-        path = kit_file
     with tempfile.TemporaryDirectory(prefix="fedsilo-check-") as for_demo_data:
-        values, file = read_values(path, settings or {}, Path(for_demo_data))
+        values, file = read_values(_file_of(path), settings or {}, Path(for_demo_data))
         is_site = "train" in values or (file.name == SITE_FILE and "task" not in values)
         if not is_site:
             found = survey_experiment(values, file)
@@ -49,6 +47,19 @@ def check(
         if sheet and any(one.images for one in found.sets):
             _save_sheet(found, sheet)
     return found
+
+
+def _file_of(path: str | Path) -> str | Path:
+    """A folder stands for the site's file in it."""
+    with suppress(OSError):  # reading the file names that cause
+        if (folder := Path(path).expanduser()).is_dir():
+            if (folder / SITE_FILE).exists():
+                return folder / SITE_FILE
+            if not str(path).startswith(DEMO):
+                raise UserError(
+                    f"{folder} is a folder, and no site's kit; name an experiment or a site's file"
+                )
+    return path
 
 
 def _check_pixels(found: Check, is_site: bool, progress: bool) -> None:

@@ -221,6 +221,11 @@ def test_a_kit_is_checked_without_a_task_or_classes(tmp_path):
     assert told(check(tmp_path).refusals, "2 of 10 samples")
 
 
+def test_a_folder_of_data_is_not_taken_for_a_kit(tmp_path):
+    with pytest.raises(UserError, match="no site's kit"):
+        check(tmp_path)
+
+
 def test_a_site_with_reports_counts_its_patients_as_a_run_splits_them(tmp_path):
     write_table(tmp_path / "흉부 사진.csv", "aabbccdd")
     found = check(write_toml(tmp_path / "north.toml", {"train": "흉부 사진.csv"}))
