@@ -8,7 +8,7 @@ from typing import Any
 from data.boxes.index import BoxIndex, Object
 from data.boxes.layout import SPLITS, ImageFolder, files_in, head
 from data.boxes.selection import attributes_of
-from data.boxes.typed_json import Record, decode, list_entries
+from data.boxes.typed_json import Flag, Record, decode, list_entries
 from data.dataset import Source
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import MAX_DOCUMENT_BYTES, read_text
@@ -26,8 +26,8 @@ class _Box(Record):
 
 
 class _Flags(Record):
-    crowd: bool | None = False
-    ignored: bool | None = False
+    crowd: Flag = False
+    ignored: Flag = False
 
 
 class _Label(Record):

@@ -12,7 +12,7 @@ from PIL import Image
 
 from data.boxes.index import BoxIndex, Object
 from data.boxes.layout import counterpart, images_of, require_one_split, subfolder
-from data.boxes.typed_json import Record, decode
+from data.boxes.typed_json import Flag, Record, decode
 from data.dataset import Source
 from data.images import image_size
 from fedsilo_core.errors import UserError
@@ -44,7 +44,7 @@ Reading = tuple[list[Object], tuple[float | None, float | None]]
 class _Polygon(Record):
     label: str
     polygon: list[tuple[float, float]]
-    deleted: bool = False
+    deleted: Flag = False
 
 
 class _Document(Record, rename="camel"):

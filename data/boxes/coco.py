@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from data.boxes.index import BoxIndex, Object
 from data.boxes.layout import ImageFolder, files_in, head
 from data.boxes.selection import attributes_of
-from data.boxes.typed_json import Record, convert, decode
+from data.boxes.typed_json import Flag, Record, convert, decode
 from data.dataset import Source
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import read_text
@@ -25,9 +25,9 @@ class _Category(Record):
 class _Annotation(Record):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, ...] | None = None
-    iscrowd: bool | None = False
-    ignore: bool | None = False
+    bbox: tuple[float | None, ...] | None = None
+    iscrowd: Flag = False
+    ignore: Flag = False
 
 
 class _Document(Record):
@@ -78,11 +78,14 @@ def read(source: Source, index: BoxIndex) -> None:
             if (name := names.get(str(entry.category_id))) is None:
                 category = entry.category_id
                 raise UserError(f"{path}, annotation {number}: category {category} is not listed")
-            if not entry.bbox or len(entry.bbox) != 4:
-                raise UserError(f"{path}, annotation {number}: `bbox` is not [x, y, width, height]")
-            x, y, width, height = entry.bbox
+            try:
+                x, y, width, height = cast("tuple[float, ...]", entry.bbox)
+                corners = x, y, x + width, y + height
+            except (TypeError, ValueError):
+                cause = "`bbox` is not [x, y, width, height]"
+                raise UserError(f"{path}, annotation {number}: {cause}") from None
             crowd = bool(entry.iscrowd or entry.ignore)
-            objects.append((name, (x, y, x + width, y + height), crowd, number))
+            objects.append((name, corners, crowd, number))
         return objects
 
     folder = _image_folder(source, path, [image.file_name for image in images[:20]])

@@ -18,6 +18,7 @@ from fedsilo_core.files import (
 )
 
 T = TypeVar("T")
+Flag = bool | float | None  # a table of numbers has 1.0 for true
 _BLOCK = 2**19  # characters; small enough for the processor's cache
 _ESCAPE = re.compile(rb"\\.")
 

@@ -142,6 +142,9 @@ def _names_in(file: Path, encoding: str | None) -> dict[int, str] | None:
         if not all(isinstance(name, str) for name in names.values()):
             raise ValueError("a name is a list or a table")  # aliases can make one enormous
         return {int(key): name for key, name in names.items()}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{file}, line {line}: not valid YAML ({error.problem})") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{file}: cannot read `names`: {error}") from None
     except RecursionError:

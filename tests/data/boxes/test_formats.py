@@ -235,7 +235,7 @@ def test_coco_as_exporters_write_it(tmp_path):
         document["images"][0].update(id="0", width="100", height=40.0, license=None)
         document["annotations"][0].update(bbox=["10", "10", "20", "20"], area=float("nan"))
         document["annotations"][0].update(iscrowd="false")
-        document["annotations"][1].update(iscrowd=True)
+        document["annotations"][1].update(iscrowd=1.0)
 
     path = write_coco(tmp_path, [Scene("a", [Box("car", A), Box("car", B)])])
     edit_json(path, export)
@@ -246,6 +246,7 @@ def test_coco_as_exporters_write_it(tmp_path):
     ("table", "change", "cause"),
     [
         ("annotations", {"bbox": []}, "annotation 2: `bbox` is not [x, y, width, height]"),
+        ("annotations", {"bbox": [None, 1, 2, 3]}, "annotation 2: `bbox` is not"),
         ("annotations", {"category_id": 5}, "annotation 2: category 5 is not listed"),
         ("annotations", {"image_id": 99}, "annotation 2: its image 99 is not listed"),
         ("images", {"file_name": "0.jpg"}, "image 2: a duplicate"),
@@ -267,3 +268,16 @@ def test_yolo_by_a_list_of_images_or_its_label_folder(tmp_path):
     assert read(tmp_path / "labels/train").counts == read(tmp_path / "images/train").counts
     with pytest.raises(UserError, match="name one's folder, such as images/train"):
         read(tmp_path / "data.yaml")
+
+
+def test_a_fault_in_yolos_names_is_named(tmp_path):
+    path = write_yolo(tmp_path, ONE_CAR)
+    save(tmp_path / "data.yaml", "names:\n\t0: car")
+    with pytest.raises(UserError, match=r"data\.yaml, line 2: not valid YAML"):
+        read(path)
+
+
+def test_a_yolo_label_without_its_image_is_reported(tmp_path):
+    path = write_yolo(tmp_path, ONE_CAR)
+    lost = save(tmp_path / "labels/train/b.txt", "0 .5 .5 .2 .2")
+    assert read(path).problems == [f"{lost}: the image is missing"]
