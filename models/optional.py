@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
+from models.backbones import Backbone
 from models.task import Prediction
 
 
@@ -45,14 +46,8 @@ class Permutable(Protocol):
         ...
 
 
-class Reading(NamedTuple):
-    """A model's pass over one image, up to where its claims part ways. It keeps its gradient."""
-
-    maps: Tensor
-    """[1, C, H/stride, W/stride], perhaps padded at the right and bottom: Grad-CAM's layer."""
-    stride: int
-    rest: Any
-    """Whatever else the task's claims need."""
+Reading = Any
+"""A model's pass over one image, up to where its claims part ways. It keeps its gradient."""
 
 
 class Claim(Protocol):
@@ -89,6 +84,9 @@ class Evidence(Protocol):
 
     noun: str
     """What a reader calls a claim."""
+    backbone: Backbone
+    blends: Sequence[float]
+    """The image's shares in the blends with its blur at which a map's gradients are taken."""
 
     def pixels(self, image: Tensor) -> Tensor:
         """An image of any size as the model takes it, on the model's device."""

@@ -56,10 +56,10 @@ def explain_into(
 
                 def report(doing: str, share: float, index: int = index) -> None:
                     which = f"image {index + 1} of {len(stems)}: " * (len(stems) > 1)
-                    show(which + doing, (index + share) / len(stems))
+                    show(which + doing, share)
 
                 report("drawing the maps", 0)
-                case = Case(task, model, read_image(source), wishes.induce)
+                case = Case(task, model, read_image(source), wishes.induce, report)
                 _warn_of_unmet(wishes, case, source)
                 chosen = case.choose(wishes.counterfactuals, wishes.only)
                 case.add_counterfactuals(chosen, wishes.budget, report)
@@ -105,6 +105,8 @@ def _progress() -> Iterator[Callable[[str, float], None]]:
 
     def show(doing: str, share: float) -> None:
         nonlocal last_line
+        if share < bar.tasks[0].completed:
+            bar.reset(row)  # or the time left would be guessed from other work
         bar.update(row, description=doing, completed=share)
         if not console.is_terminal and time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
             console.print(f"{share:.0%}  {doing}")

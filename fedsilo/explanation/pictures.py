@@ -2,6 +2,7 @@
 
 import base64
 import io
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,8 +30,8 @@ def heat_layer(heat: Tensor) -> Image.Image:
 
 
 def overlay(image: Tensor, layer: Image.Image, box: list[float] | None) -> Image.Image:
-    """At the image's own size."""
-    result = picture(image)
+    """At the image's own size. The image turns grey, so that no stain passes for the map."""
+    result = picture(image).convert("L").convert("RGB")
     layer = layer.resize(result.size, Image.Resampling.BILINEAR)
     result.paste(layer, mask=layer)
     if box:
@@ -43,11 +44,18 @@ def smooth_grid(weights: Tensor) -> Tensor:
     return stretch(weights, [8 * cells for cells in weights.shape])
 
 
-def difference(image: Tensor, altered: Tensor) -> tuple[Image.Image, int]:
-    """The change around mid-grey, and by how much it is amplified."""
+class Difference(NamedTuple):
+    picture: Image.Image
+    """The change around mid-grey, amplified by `gain`."""
+    gain: int
+    largest: int
+
+
+def difference(image: Tensor, altered: Tensor) -> Difference:
     change = altered.to(torch.int16) - image
-    gain = max((_MID_GREY - 1) // max(int(change.abs().max()), 1), 1)
-    return picture((_MID_GREY + gain * change).clamp(0, 255).byte()), gain
+    largest = int(change.abs().max())
+    gain = max((_MID_GREY - 1) // max(largest, 1), 1)
+    return Difference(picture((_MID_GREY + gain * change).clamp(0, 255).byte()), gain, largest)
 
 
 def embedded(image: Image.Image, *, exact: bool = False) -> str:

@@ -13,7 +13,7 @@ from fedsilo.explanation import pictures
 from fedsilo.explanation.pictures import embedded, picture
 from fedsilo_core.files import write_atomically
 from models.explain.case import Case, Explanation
-from models.explain.changes import is_grey
+from models.explain.changes import extent, is_grey
 from models.explain.counterfactuals import Altered
 
 _KINDS = "map|attention|counterfactual|favouring|opposing"
@@ -48,8 +48,7 @@ class Sheet:
         view = record | {"box": claim.box, "searched": own.searched, "blank": not own.heat.any()}
         if claim.box:
             record["box"] = [round(v * side, 2) for v, side in zip(claim.box, sides, strict=True)]
-            x1, y1, x2, y2 = claim.box
-            view["area"] = (x2 - x1) * (y2 - y1)  # small boxes go on top, or they get no clicks
+            view["extent"] = extent(claim.box)  # small boxes go on top, or they get no clicks
 
         heats = {"map": own.heat}
         if own.attention is not None:
@@ -76,18 +75,20 @@ class Sheet:
     def _altered(
         self, case: Case, own: Explanation, kind: str, altered: Altered
     ) -> tuple[Record, Record]:
-        image, (change, gain) = (
-            picture(altered.image),
-            pictures.difference(case.image, altered.image),
-        )
-        facts = {"size": round(altered.size, 5), "flips": not own.claim.holds(altered.prediction)}
+        image = picture(altered.image)
+        change, gain, largest = pictures.difference(case.image, altered.image)
+        facts = {
+            "size": round(altered.size, 5),
+            "largest": largest,
+            "flips": not own.claim.holds(altered.prediction),
+            "outcome": own.claim.outcome(altered.prediction),
+        }
         files = {
             "image": self._save(own, kind, image),
             "change": self._save(own, f"{kind}-change", change),
         }
         shown = {"image": embedded(image), "change": embedded(change), "gain": gain}
-        outcome = {"outcome": own.claim.outcome(altered.prediction)}
-        return files | facts | outcome, shown | facts | outcome
+        return files | facts, shown | facts
 
     def _save(self, own: Explanation, kind: str, image: Image.Image) -> str:
         path, file = Path(f"{self._stem}-{own.number:02}-{kind}.png"), io.BytesIO()

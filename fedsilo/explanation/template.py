@@ -25,6 +25,7 @@ code { background: #f1f3f6; padding: 1px 4px; white-space: nowrap }
 .detail { min-width: 0 }
 .chosen { font-size: 18px; font-weight: 600; margin: 0 0 8px }
 .pair, .row { display: grid; grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 18px 20px }
+.row p { margin-top: -4px }
 .row { grid-template-columns: repeat(4, minmax(0, 1fr)); gap: 4px 20px }
 .wide { grid-column: 1 / -1 }
 .half { grid-column: span 2 }
@@ -41,10 +42,12 @@ img { display: block; width: 100% }
 .case:has([value=none]:checked) :is(.viewport svg, .scale),
 .case:not(:has([value=change]:checked)) .change,
 .case:has([value=change]:checked) .changed { display: none }
-rect { fill: transparent; stroke: #fff9; stroke-width: 1; vector-effect: non-scaling-stroke }
-.viewport rect { cursor: pointer }
+.case:not(:has([value=none]:checked)) .original { filter: grayscale(1) }
+rect { fill: transparent; stroke: #fff; stroke-width: 1; vector-effect: non-scaling-stroke }
+svg { filter: drop-shadow(0 0 1px #000) }
+rect[data-choose] { cursor: pointer }
 rect.unsaid { stroke-dasharray: 5 4 }
-.viewport rect:hover { stroke: #fff; stroke-width: 2 }
+rect[data-choose]:hover { stroke-width: 2.5 }
 .frame rect[aria-pressed=true], .frame rect.own { stroke: #00d5ff; stroke-width: 2.5 }
 .controls { display: flex; flex-wrap: wrap; gap: 2px 14px; margin: 6px 0; font-size: 14px }
 label { cursor: pointer; white-space: nowrap }
@@ -63,11 +66,27 @@ blockquote { margin: 6px 0; padding: 2px 10px; border-left: 3px solid #9aa5b3 }
 SCRIPT = """
 for (const sheet of document.querySelectorAll(".case")) {
   const choices = sheet.querySelectorAll("[data-choose]");
+  const viewports = sheet.querySelectorAll(".viewport");
+  // At the original size, the two images scroll together, and start at the chosen box.
+  const centre = () => {
+    const [view] = viewports, box = view.querySelector("rect[aria-pressed=true]")?.getBBox();
+    const left = box ? (box.x + box.width / 2) * view.scrollWidth - view.clientWidth / 2 : null;
+    const top = box ? (box.y + box.height / 2) * view.scrollHeight - view.clientHeight / 2 : null;
+    for (const each of viewports) each.scrollTo(left ?? view.scrollLeft, top ?? view.scrollTop);
+  };
+  for (const view of viewports)
+    view.addEventListener("scroll", () => {
+      if (view.offsetParent)
+        for (const other of viewports)
+          if (other !== view) other.scrollTo(view.scrollLeft, view.scrollTop);
+    });
+  sheet.querySelector(".actual")?.addEventListener("change", centre);
   const choose = (number) => {
     for (const part of sheet.querySelectorAll("[data-claim]"))
       part.hidden = part.dataset.claim !== number;
     for (const choice of choices)
       choice.setAttribute("aria-pressed", choice.dataset.choose === number);
+    centre();
   };
   for (const choice of choices)
     choice.addEventListener("click", () => choose(choice.dataset.choose));
@@ -89,12 +108,13 @@ x="{{ box[0] }}" y="{{ box[1] }}" width="{{ box[2] - box[0] }}" height="{{ box[3
 {% endif %}
 {% endmacro %}
 
-{% macro amount(size) %}{{ "%.2g" % (100 * size) }}% of the range from black to white{% endmacro %}
+{% macro amplified(found) %}
+{% if found.gain > 1 %} (shown {{ found.gain }} times stronger){% endif %}
+{% endmacro %}
 
 {% macro aim(claim) -%}
 {% if not claim.topic %}drop this sentence
-{%- elif claim.box %}{{ "lose this" if claim.goal == "remove" else "mark" }} {{ claim.topic }}
-{{- " here" if claim.goal == "induce" }}
+{%- elif claim.box %}{{ "drop" if claim.goal == "remove" else "mark" }} this box
 {%- else %}{{ "stop reporting" if claim.goal == "remove" else "report" }} {{ claim.topic }}
 {%- endif %}
 {%- endmacro %}
@@ -114,14 +134,14 @@ x="{{ box[0] }}" y="{{ box[1] }}" width="{{ box[2] - box[0] }}" height="{{ box[3
 <div>
 <h3>What in the image speaks for it</h3>
 <div class="viewport"><div class="frame">
-<img src="{{ image.src }}" alt="{{ image.name }}">
+<img class="original" src="{{ image.src }}" alt="{{ image.name }}">
 {% for claim in image.claims %}
 {% for kind in ("map", "attention") if kind in claim %}
 <img class="over {{ kind }}" {{ of(claim, image) }} src="{{ claim[kind] }}" alt="">
 {% endfor %}
 {% endfor %}
 <svg viewBox="0 0 1 1" preserveAspectRatio="none">
-{% for claim in image.claims | selectattr("box") | sort(attribute="area", reverse=true) %}
+{% for claim in image.claims | selectattr("box") | sort(attribute="extent", reverse=true) %}
 <rect class="{{ "unsaid" if not claim.said }}" {{ place(claim.box) }}
  data-choose="{{ claim.number }}" aria-pressed="{{ (claim is sameas image.first) | lower }}">
 <title>{{ claim.number }}: {{ claim.text }}</title></rect>
@@ -143,9 +163,9 @@ scale: its brightest spot is not a measure of certainty.
 {% for claim in image.claims %}
 {% if claim.blank %}
 <b {{ of(claim, image) }}>Nothing in the image speaks for this one.</b>
-{% elif claim.said and claim.goal == "induce" %}
-<b {{ of(claim, image) }}>This sentence says that something is absent, so the colour marks what
-argued against it, not a lesion.</b>
+{% elif claim.said and (claim.goal == "induce" or not claim.topic) %}
+<b {{ of(claim, image) }}>No finding was recognised in this sentence, so do not take the colour
+for a lesion.</b>
 {% endif %}
 {% endfor %}</p>
 <p class="note attention">Colour marks where the model looked while it wrote this sentence. It is
@@ -155,17 +175,18 @@ coarse, and the model also looks at places that do not affect its words.</p>
 
 {% macro what_if(image, claim) %}
 <div {{ of(claim, image) }}>
-<h3>What if: the smallest change to make it {{ aim(claim) }}</h3>
+<h3>What if: the least change that makes it {{ aim(claim) }}</h3>
 {% if claim.counterfactual %}
 {% set found = claim.counterfactual %}
-<div class="frame">
+<div class="viewport"><div class="frame">
 <img class="changed" src="{{ found.image }}" alt="The image, altered by the computer">
 <img class="change" src="{{ found.change }}" alt="The change alone">
 {{ outline(claim) }}
-</div>
+</div></div>
 {% elif claim.searched %}
-<p class="absent"><b>No such change was found.</b> The search went up to an average change of
-{{ amount(limit) }}. That does not prove that there is none.</p>
+<p class="absent"><b>No such change was found.</b> The search went up to a typical change of
+{{ "%.0f" % (255 * limit) }} of 255 levels of brightness.
+That does not prove that there is none.</p>
 {% else %}
 <p class="absent">This search is slow, and was not run for this {{ image.noun }}. To run it, add
 <code>--only {{ claim.number }}</code> to <code>fedsilo explain</code>.</p>
@@ -178,10 +199,12 @@ coarse, and the model also looks at places that do not affect its words.</p>
 <div class="verdict" {{ of(claim, image) }}>
 <p>Run again on the altered image, the model says:</p>
 <blockquote>{{ found.outcome }}</blockquote>
-<p class="note">The average change is {{ amount(found.size) }}.
-<span class="change">Here it is amplified {{ found.gain }} times: plain grey is unchanged, light was
-brightened, and dark was darkened.</span>
-<span class="changed">The computer altered this image. It is not a real one.</span></p>
+<p class="note"><span class="changed">The computer altered this image.
+{% if found.largest < 10 %}<b>The change is too faint to see, so this answer is fragile.</b>
+{% endif %}</span>
+<span class="change">Plain grey is unchanged, light was brightened, and dark was darkened
+{{- amplified(found) }}.</span>
+No pixel moved by more than {{ found.largest }} of 255 levels of brightness.</p>
 </div>
 {% endmacro %}
 
@@ -189,14 +212,16 @@ brightened, and dark was darkened.</span>
 {% if claim.favouring %}
 <div class="wide row" {{ of(claim, image) }}>
 <h3 class="wide">What the model takes as signs for and against it</h3>
+<p class="wide note">Two stronger changes of equal size.
+{% if not robust %}Expect ripples, not anatomy: this model had no robust training.{% endif %}</p>
 {% for words, found in (("for", claim.favouring), ("against", claim.opposing)) %}
 <figure><div class="frame"><img src="{{ found.image }}" alt="">{{ outline(claim) }}</div>
 <figcaption><b>Altered to speak {{ words }} it</b></figcaption></figure>
 <figure><div class="frame"><img src="{{ found.change }}" alt="">{{ outline(claim) }}</div>
-<figcaption>That change alone, &times; {{ found.gain }}</figcaption></figure>
+<figcaption>That change alone{{ amplified(found) }}</figcaption></figure>
 {% endfor %}
 {% for found in (claim.favouring, claim.opposing) %}
-<div class="half note">After a change of {{ amount(found.size) }}, the model says:
+<div class="half note">The model then says:
 <blockquote>{{ found.outcome }}</blockquote></div>
 {% endfor %}
 </div>
@@ -224,7 +249,8 @@ treatment.</b> This page shows what the model reacted to, which does not make th
 <section class="case" style="--width: {{ image.width }}; --height: {{ image.height }}">
 <div class="list">
 <h3>The model's answer</h3>
-{% if image.claims %}<p class="note">Choose a {{ image.noun }} to see why.</p>{% endif %}
+{% if image.claims %}<p class="note">Choose a {{ image.noun }}
+{{- ", here or in the image," if image.first.box }} to see why.</p>{% endif %}
 {{ choices(image, true) }}
 {{ choices(image, false) }}
 </div>
@@ -257,14 +283,16 @@ treatment.</b> This page shows what the model reacted to, which does not make th
 </section>
 {% endfor %}
 <h2>How to read this page</h2>
-<p><b>Evidence</b> (Grad-CAM) should lie on the finding or object. If it lies elsewhere, such as on
-a label, a tube or the image's edge, distrust the answer.</p>
+<p><b>Evidence</b> (a form of Grad-CAM) should lie on the finding or object. If it lies elsewhere,
+such as on a label, a tube or the image's edge, distrust the answer.</p>
 <p><b>A what-if</b> (a counterfactual) is the image with the smallest change found that overturns
 the answer. If the change removes or paints something that you recognise, the model relies on that.
-If it is too faint to see, the answer is fragile.
-{% if not robust %}
-This model had no robust training, so expect its changes to look like ripples, not like anatomy.
-{% endif %}</p>
+If it is too faint to see, the answer is fragile. Large altered images are previews here; the PNG
+files beside this page are exact.</p>
+{% if images[0].noun == "box" %}
+<p>A box's <b>score</b> runs from 0 to 1, and is not a probability. Dashed boxes scored too low to
+be marked.</p>
+{% endif %}
 <p class="note">This file holds the images and their file names. Treat it as you treat them. It was
 made on your own machine, and it loads nothing from elsewhere.</p>
 """

@@ -13,7 +13,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from data.reports import ReportSample
 from fedsilo_core.errors import UserError, unknown_name
@@ -24,14 +24,15 @@ from models.captioner.text.language import is_english
 from models.captioner.text.sentences import split_sentences
 from models.captioner.xlinear import XLinearAttention
 from models.explain.changes import slopes
-from models.optional import Claim, Evidence, Reading
+from models.optional import Claim, Evidence
 from models.task import Prediction
 
 if TYPE_CHECKING:
     from models.captioner.task import Captioning
 
 _MOST_WORDINGS = 4  # on each side
-_CELLS_A_TOKEN = 8  # along a side. A token's own cell is larger than a small finding
+Reading = tuple[Tensor, Tensor | None]
+"""The image's tokens, and the normals that they are compared with."""
 
 
 @dataclass
@@ -52,7 +53,7 @@ class SentenceClaim(Claim):
     def lead(self, reading: Reading) -> Tensor:
         """A changed image brings wordings to the fore that were out of the question before."""
         with torch.no_grad():
-            fresh = self.place.wordings(self.place.model.read(*reading.rest), self.written)
+            fresh = self.place.wordings(self.place.model.read(*reading), self.written)
         return self._odds(reading, fresh)
 
     def holds(self, prediction: Prediction) -> bool:
@@ -74,36 +75,26 @@ class SentenceClaim(Claim):
         if self.topic:  # in case the model's own wordings all agree
             plain = f"There is {'no ' * self.present}{self.topic.replace('device', 'catheter')}."
             rivals.append(tuple(tokenizer.encode(plain)))
-        state = self.place.model.read(*reading.rest)
+        state = self.place.model.read(*reading)
         logs = self.place.log_probabilities(state, [*agreeing, *dict.fromkeys(rivals)])
         return logs[: len(agreeing)].logsumexp(0) - logs[len(agreeing) :].logsumexp(0)
 
 
 class ReportEvidence(Evidence):
     noun = "sentence"
+    blends = (0.5, 0.7, 0.9, 1.0)
 
     def __init__(self, task: "Captioning", model: Captioner) -> None:
         self._task, self._model = task, model.eval()
-        self._stride, self._stage = _stage(model, model.settings.stride // _CELLS_A_TOKEN)
+        self.backbone = model.backbone
 
     def pixels(self, image: Tensor) -> Tensor:
         return self._model.pixels([self._task._resize(image)])[0]
 
     def read(self, pixels: Tensor) -> Reading:
-        """Grad-CAM's layer is an early stage of the backbone."""
-        outputs: list[Tensor] = []
-
-        def keep(stage: nn.Module, inputs: object, output: Tensor) -> Tensor:
-            channels_last = getattr(self._model.backbone.body, "output_fmt", None) == "NHWC"
-            outputs.append(output.permute(0, 3, 1, 2) if channels_last else output)
-            # A copy goes on, which the next layer may change in place.
-            return (outputs[-1].permute(0, 2, 3, 1) if channels_last else output).clone()
-
-        with self._stage.register_forward_hook(keep):
-            tokens = self._model.encode(pixels[None])
         bank = self._model.site_bank
         normals = bank.match([pixels.detach().cpu()]) if bank else None
-        return Reading(outputs[-1], self._stride, (tokens, normals))
+        return self._model.encode(pixels[None]), normals
 
     @torch.no_grad()
     def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
@@ -114,7 +105,7 @@ class ReportEvidence(Evidence):
         for text in [*split_sentences(report), *[""] * bool(wanted)]:  # "" is the report's end
             place = Place(self._model, tokenizer, tuple(earlier))
             written = tuple(tokenizer.encode(text) or [tokenizer.stop])
-            others = place.wordings(self._model.read(*reading.rest), written)
+            others = place.wordings(self._model.read(*reading), written)
             topic = _topic(text, [tokenizer.decode(ids) for _, ids in others], report)
             present = not topic or topic in _stated(text)
             claims.append(SentenceClaim(text, True, topic, present, place, written, others))
@@ -126,7 +117,7 @@ class ReportEvidence(Evidence):
     def attention(self, pixels: Tensor, claim: Claim) -> Tensor:
         """The mean over layers, heads and the sentence's words, and both tokens of a place."""
         claim, model = cast(SentenceClaim, claim), self._model
-        state, weights = model.read(*self.read(pixels).rest), []
+        state, weights = model.read(*self.read(pixels)), []
         ids = torch.tensor([claim.place.earlier + claim.written[:-1]], device=pixels.device)
 
         def record(attention: Any, inputs: Any) -> None:
@@ -150,10 +141,10 @@ class ReportEvidence(Evidence):
         if self._model.site_bank is None:
             return None
         with torch.no_grad():
-            reading = self.read(pixels)
+            tokens, _ = self.read(pixels)
         bank = copy.copy(self._model.site_bank)
         bank.descriptions = bank.descriptions.clone().requires_grad_()
-        reading = reading._replace(rest=(reading.rest[0], bank.match([pixels.cpu()])))
+        reading = tokens, bank.match([pixels.cpu()])
         lengths = slopes(claim.score(reading), [bank.descriptions])[0].flatten(1).norm(dim=1)
         return lengths / lengths.sum().clamp(min=1e-30)
 
@@ -199,13 +190,3 @@ def _stated(text: str) -> set[str]:
 
 def _in_words(finding: str) -> str:
     return finding.replace("_", " ")
-
-
-def _stage(model: Captioner, stride: int) -> tuple[int, nn.Module]:
-    """The backbone's finest stage of at least this stride, and the stride that it has."""
-    body = model.backbone.body
-    stages = {stage["reduction"]: stage["module"] for stage in body.feature_info.info}
-    stride = min(own for own in stages if own >= stride)
-    # timm flattens some networks' names, and keeps others whole inside a wrapper.
-    modules = {n.removeprefix("model.").replace(".", "_"): m for n, m in body.named_modules()}
-    return stride, modules[stages[stride].replace(".", "_")]

@@ -14,7 +14,7 @@ from fedsilo_core.errors import UserError, unknown_name
 from models.detector.boxes import best_overlap, decode
 from models.detector.drawing import MIN_SCORE
 from models.detector.network import Canvas, Detector, Scan
-from models.optional import Claim, Evidence, Reading
+from models.optional import Claim, Evidence
 from models.task import Prediction, device_of
 
 if TYPE_CHECKING:
@@ -39,23 +39,22 @@ class BoxClaim(Claim):
     label: int
     image_size: tuple[int, int]
 
-    def score(self, reading: Reading) -> Tensor:
+    def score(self, scan: Scan) -> Tensor:
         """The class's logit minus the background's, for the box held fixed."""
-        logits = self.detector.regions(reading.maps, self._box(reading.rest)).logits[0, 0]
+        logits = self.detector.regions(scan.features, self._box(scan)).logits[0, 0]
         return logits[self.label] - logits[-1]
 
-    def lead(self, reading: Reading) -> Tensor:
+    def lead(self, scan: Scan) -> Tensor:
         """Over all proposals that end up at the box, since any of them can take its place."""
-        scan: Scan = reading.rest
         box = self._box(scan)
         near = best_overlap(scan.proposals, box)[0] > (0.1 if self.present else SAME_OBJECT_IOU)
         if not self.present and not near.any():
             # The second stage sees nothing that the first does not propose.
             fit = best_overlap(scan.anchors.boxes[None], box)[0]
             proposed = scan.objectness[fit >= 0.9 * fit.max()].logsumexp(0)
-            return F.softplus(-proposed) + F.softplus(-self.score(reading))
+            return F.softplus(-proposed) + F.softplus(-self.score(scan))
         proposals = torch.cat([box, scan.proposals[near][None]], 1)
-        regions = self.detector.regions(reading.maps, proposals)
+        regions = self.detector.regions(scan.features, proposals)
         gaussians = regions.gaussians[:, :, self.label].detach()
         boxes = decode(gaussians[..., :4], proposals, self.detector.settings.region_weights)
         logs = regions.logits.log_softmax(-1)
@@ -77,8 +76,8 @@ class BoxClaim(Claim):
     def outcome(self, prediction: Prediction) -> str:
         if not (score := self._best_score(prediction)):
             return f"No {self.topic} here."
-        verdict = "is marked" if score >= MIN_SCORE else f"is not marked: that takes {MIN_SCORE}"
-        return f"{self.topic} scores {_figure(score)} here, and {verdict}."
+        verdict = "marked" if score >= MIN_SCORE else f"too low to be marked (below {MIN_SCORE})"
+        return f"{self.topic}, score {_figure(score)}: {verdict}."
 
     def _best_score(self, prediction: Prediction) -> float:
         box = torch.tensor([[self.box]]) * torch.tensor(self.image_size * 2)
@@ -93,21 +92,21 @@ class BoxClaim(Claim):
 
 class DetectionEvidence(Evidence):
     noun = "box"
+    blends = (0.75,)  # each costs a backward pass for every box, and one does well
 
     def __init__(self, task: "Detection", detector: Detector) -> None:
         self._task, self._detector = task, detector.eval()
+        self.backbone = detector.backbone
 
     def pixels(self, image: Tensor) -> Tensor:
         return self._task._resize(image).to(device_of(self._detector)).float()
 
-    def read(self, pixels: Tensor) -> Reading:
-        """Grad-CAM's layer is the map that regions are read from."""
-        strides, mean = self._detector.settings.strides, self._detector.backbone.mean
+    def read(self, pixels: Tensor) -> Scan:
+        strides, mean = self._detector.settings.strides, self.backbone.mean
         height, width = pixels.shape[1:]
         margins = (0, -width % strides[-1], 0, -height % strides[-1])
         canvas = Canvas(F.pad(pixels - mean, margins) + mean, pixels.new_tensor([[width, height]]))
-        scan = self._detector.scan(canvas, training=False)
-        return Reading(scan.features, strides[0], scan)
+        return self._detector.scan(canvas, training=False)
 
     def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
         """The boxes that are drawn, then the best of those that fell short."""

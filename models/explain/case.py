@@ -14,7 +14,7 @@ from models.optional import Claim, Explains
 from models.task import Prediction, Task
 
 Progress = Callable[[str, float], object]
-"""Takes what is being done, and the share of the image's counterfactuals that is done."""
+"""Takes what is being done, and the share of it that is done."""
 
 
 @dataclass
@@ -35,7 +35,12 @@ class Case:
     """An image, the model's answer, and a map for each of its claims."""
 
     def __init__(
-        self, task: Task, model: nn.Module, image: Tensor, induce: Sequence[str] = ()
+        self,
+        task: Task,
+        model: nn.Module,
+        image: Tensor,
+        induce: Sequence[str] = (),
+        progress: Progress = lambda *_: None,
     ) -> None:
         if not isinstance(task, Explains):
             raise UserError(f"a {task.spec.task} model cannot explain its answers")
@@ -55,6 +60,7 @@ class Case:
             attention = None if attention is None else with_peak_of_one(attention).cpu()
             number, normals = len(self.explanations) + 1, evidence.normals(pixels, claim)
             self.explanations.append(Explanation(number, claim, heat.cpu(), attention, normals))
+            progress("drawing the maps", number / len(claims))
         self._own, self._asked = self.explanations[:own], self.explanations[own:]
 
     def choose(self, count: int, numbers: Collection[int] = ()) -> list[Explanation]:

@@ -1,5 +1,6 @@
 """The arithmetic of changes to images [..., 3, H, W], whose pixels run from 0 to 255."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -28,6 +29,12 @@ def is_grey(image: Tensor) -> bool:
 def without_colour(change: Tensor) -> Tensor:
     """For a grey image, which no change may tint."""
     return change.mean(-3, keepdim=True).expand_as(change)
+
+
+def extent(box: Sequence[float] | None) -> float:
+    """The side of a square as large as a claim's box, as a share of the image's."""
+    x1, y1, x2, y2 = box or (0, 0, 1, 1)
+    return math.sqrt((x2 - x1) * (y2 - y1))
 
 
 def blur(values: Tensor, sigma: float) -> Tensor:

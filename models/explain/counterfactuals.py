@@ -10,7 +10,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from models.explain.changes import WHITE, blur, is_grey, rms, slopes, stretch, unit, without_colour
+from models.explain.changes import (
+    WHITE,
+    blur,
+    extent,
+    is_grey,
+    rms,
+    slopes,
+    stretch,
+    unit,
+    without_colour,
+)
 from models.optional import Claim, Evidence, Reading
 from models.task import Prediction
 
@@ -20,6 +30,7 @@ SEARCH_STEPS = 40
 BUDGET_STEPS = 12
 _FIRST_SIZE = 0.002
 _GROWTH = 1.3
+_SURROUNDINGS = 3  # times a box's side
 _MARGIN = 0.25  # in log-odds: an answer on the very edge could turn back on another device
 _SMOOTHING = 1 / 128  # of the image's shorter side
 
@@ -70,10 +81,12 @@ class Adversary:
     def within_budget(self, claim: Claim, budget: float, *, favour: bool) -> Altered:
         """The change of this size that most raises the claim's score, or most lowers it.
 
-        The steps shrink linearly. One that leaves the budget is drawn back to it.
+        The steps shrink linearly. One that leaves the budget is drawn back to it. A small box gets
+        the budget of its surroundings alone: the whole image's would bury it.
         """
         pixels = self.evidence.pixels(self.image)
-        change, limit = torch.zeros_like(pixels), WHITE * budget
+        limit = WHITE * budget * min(_SURROUNDINGS * extent(claim.box), 1)
+        change = torch.zeros_like(pixels)
         for left in range(BUDGET_STEPS, 0, -1):
             _, ascent = self._ascent(claim.score, pixels, change)
             length = 5 * limit * left / (BUDGET_STEPS * (BUDGET_STEPS + 1) / 2)

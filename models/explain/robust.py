@@ -17,7 +17,7 @@ from models.explain.changes import WHITE, is_grey, rms, slopes, unit, without_co
 from models.task import Batch, Forward, Learner, device_of
 from models.training import TrainingSettings
 
-_TRAVEL = 1.5  # the steps add up to this many budgets, so that later ones can turn along the edge
+_TRAVEL = 2.5  # the steps add up to this many budgets, so that later ones can turn along the edge
 
 
 class RobustLearner(Learner):

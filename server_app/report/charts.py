@@ -1,4 +1,4 @@
-"""Line charts: from series of points to the coordinates that the page draws as SVG."""
+"""Charts: from series of points to the coordinates that the page draws as SVG."""
 
 import math
 from collections import defaultdict
@@ -77,6 +77,22 @@ class Chart:
         ys = [y for line in self.lines for _, y in line.points]
         self.x = Axis(x_label, xs, 62, self.width - 22, least_step=x_label == "round")
         self.y = Axis(y_label, [0, *ys], self.height - 42, 10)
+
+    def __bool__(self) -> bool:
+        return bool(self.lines)
+
+
+class Scatter:
+    """Points whose axes mean nothing. Rings take over from dots where the colours run out."""
+
+    kind = "scatter"
+    width, height = 480, 320
+
+    def __init__(self, title: str, groups: Iterable[Line]) -> None:
+        self.title = title
+        self.lines = [group for group in groups if group.points]
+        xs, ys = ([p[axis] for line in self.lines for p in line.points] for axis in (0, 1))
+        self.x, self.y = Axis("", xs, 8, self.width - 8), Axis("", ys, self.height - 8, 8)
 
     def __bool__(self) -> bool:
         return bool(self.lines)

@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from fedsilo_core.files import write_atomically
-from server_app.report.charts import Chart
+from server_app.report.charts import Chart, Scatter
 from server_app.report.template import PAGE
 
 
@@ -43,7 +43,7 @@ class Picture:
     """In Base64."""
 
 
-Block = Table | Chart | Picture
+Block = Table | Chart | Scatter | Picture
 
 
 class Section:

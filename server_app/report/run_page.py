@@ -6,6 +6,7 @@ from fedsilo_core.logs import log
 from server_app.experiment import TARGET
 from server_app.report import sections
 from server_app.report.charts import Chart, Line
+from server_app.report.features import feature_section
 from server_app.report.page import Cell, Page, Section, Table
 from server_app.report.records import Arm, Measure, RunRecord, decimals_for, figure, site_mean
 from server_app.report.samples import draw_samples
@@ -56,9 +57,18 @@ def _page(run: RunRecord) -> Page:
             sections.across_sites([arm], measure),
             sections.weights([arm]),
             sections.left_out([arm]),
+            *_features(run),
             sections.predictions(arm),
         ],
     )
+
+
+def _features(run: RunRecord) -> list[Section]:
+    try:
+        return [feature_section(run)]
+    except Exception as error:
+        warn_of_missing("the report's picture of features", error)
+        return []
 
 
 def _answer(arm: Arm, measure: Measure) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import nn
 
 from client_app.silo import SiloReader
 from data.images import read_image, read_unlabelled
@@ -26,10 +27,8 @@ def draw_samples(run: RunRecord) -> None:
     """Stored, so that a comparison's report need not load the model again."""
     pictures, count = [], run.experiment.report.samples
     if count and run.summary:
-        with torch.random.fork_rng(devices=[]):  # building a model draws weights
-            task, model = open_model(run.folder.model)
-        model.to(choose_device(run.experiment.resources.device))
-        for place, samples in itertools.islice(_places(run.experiment, task), _MOST_PLACES):
+        task, model = exported_model(run)
+        for place, samples in itertools.islice(places(run.experiment, task), _MOST_PLACES):
             evenly = samples[:: max(len(samples) // count, 1)][:count]
             images = [read_image(sample.path) for sample in evenly]
             with torch.no_grad():
@@ -42,6 +41,12 @@ def draw_samples(run: RunRecord) -> None:
     write_json(run.folder.samples_file, pictures)
 
 
+def exported_model(run: RunRecord) -> tuple[Task, nn.Module]:
+    with torch.random.fork_rng(devices=[]):  # building a model draws weights
+        task, model = open_model(run.folder.model)
+    return task, model.to(choose_device(run.experiment.resources.device))
+
+
 def stored_samples(run: RunRecord) -> list[Picture]:
     path = run.folder.samples_file
     if not (run.summary and run.experiment.report.samples and path.exists()):
@@ -49,7 +54,8 @@ def stored_samples(run: RunRecord) -> list[Picture]:
     return [Picture(*entry) for entry in read_json(path)]
 
 
-def _places(experiment: Experiment, task: Task) -> Iterator[tuple[str, list[Any]]]:
+def places(experiment: Experiment, task: Task) -> Iterator[tuple[str, list[Any]]]:
+    """The images that no site trained on with labels: the target's, then each site's."""
     target, reader = experiment.target, SiloReader(task)
     if target.test:
         yield TARGET, task.read(target.test, target.rename).samples

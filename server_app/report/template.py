@@ -13,7 +13,7 @@ code { white-space: nowrap; font-size: 13px; background: #f1f3f6; padding: 1px 4
 figure { margin: 0; max-width: 100% }
 figcaption { font-weight: 600; margin-bottom: 4px }
 .table { overflow-x: auto }
-.chart, .picture { width: 500px }
+.chart, .scatter, .picture { width: 500px }
 img { width: 100%; border: 1px solid #dde2e8 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 5px 12px; text-align: right; border-bottom: 1px solid #e6eaef }
@@ -26,6 +26,8 @@ td { white-space: nowrap }
 .bad { color: #b03a00; font-weight: 700 }
 svg text { font-size: 12px; fill: #525e6e }
 .legend { display: flex; flex-wrap: wrap; gap: 0 16px; font-size: 13px; margin-left: 64px }
+.scatter > svg { border: 1px solid #dde2e8 }
+.scatter .legend { margin: 0 }
 .legend svg { margin-right: 5px }
 a { color: #0061a0 }
 @media print { figure { break-inside: avoid } }
@@ -69,6 +71,26 @@ fill="none" stroke="{{ line.colour }}" stroke-width="2" stroke-dasharray="{{ lin
 <div class="legend">
 {% for line in c.lines %}
 <span><svg width="26" height="8"><path d="M0 4H26" {{ stroke(line) }}/></svg>{{ line.name }}</span>
+{% endfor %}
+</div>
+{% endmacro %}
+
+{% macro dot(group, x, y) -%}
+<circle cx="{{ x }}" cy="{{ y }}" r="3.5" stroke="{{ group.colour }}" fill-opacity=".8"
+ fill="{{ "none" if group.dashes else group.colour }}"/>
+{%- endmacro %}
+
+{% macro scatter(c) %}
+<svg viewBox="0 0 {{ c.width }} {{ c.height }}" role="img" aria-label="{{ c.title }}">
+{% for group in c.lines %}
+<g><title>{{ group.name }}</title>
+{% for x, y in group.points %}{{ dot(group, c.x.at(x), c.y.at(y)) }}{% endfor %}
+</g>
+{% endfor %}
+</svg>
+<div class="legend">
+{% for group in c.lines %}
+<span><svg width="10" height="10">{{ dot(group, 5, 5) }}</svg>{{ group.name }}</span>
 {% endfor %}
 </div>
 {% endmacro %}
@@ -117,6 +139,7 @@ _BODY = """
 <figure class="{{ block.kind }}">
 {% if block.title %}<figcaption>{{ block.title }}</figcaption>{% endif %}
 {% if block.kind == "chart" %}{{ chart(block) }}
+{% elif block.kind == "scatter" %}{{ scatter(block) }}
 {% elif block.kind == "table" %}{{ table(block) }}
 {% else %}<img src="data:image/jpeg;base64,{{ block.jpeg }}" alt="Prediction: {{ block.title }}">
 {% endif %}
