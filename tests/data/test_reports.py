@@ -77,7 +77,8 @@ def test_sections_and_views_follow_the_rule_and_drops_are_counted(read):
         ("scans/5.png", "Only impression.", None),
     ]
     drops = ("dropped_no_image", "dropped_no_text", "dropped_not_frontal", "dropped_repeated")
-    assert dataset.counts == {"images": 5, "reports": 4, "patients": 4} | dict.fromkeys(drops, 1)
+    kept = {"images": 5, "reports": 4, "patients": 4, "normal": 0, "dropped_unknown_view": 0}
+    assert dataset.counts == kept | dict.fromkeys(drops, 1)
     assert len(dataset.notes) == 4
     assert not dataset.problems
 
@@ -102,7 +103,7 @@ def test_a_bad_row_is_skipped_and_named(read, row, problem):
     ("text", "message"),
     [
         ("", "empty"),
-        ("file,text\nscans/0.png,Clear.\n", "the file begins 'file,text'"),
+        ("file,text\nscans/0.png,Clear.\n", "it has 'file, text'. Name yours"),
         ("image,patient\nscans/0.png,1\n", "needs a column 'report'"),
         ("image,report,Report\n", "2 columns named 'report'"),
         ("image,report\n", "holds no images"),
