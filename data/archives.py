@@ -14,7 +14,7 @@ from fedsilo_core.files import MAX_DOCUMENT_BYTES, MIB, require_size
 
 MAX_UNPACKED_BYTES = 1024 * MIB
 MAX_EXPANSION = 200
-"""Tables and reports shrink up to about 30 times, and a run of one letter 1,000 times."""
+"""Real tables and reports shrink far less, and a run of one letter about 1,000 times."""
 _DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 

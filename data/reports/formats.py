@@ -56,4 +56,4 @@ def _fallback(source: Source) -> str:
         )
     if suffix in (".xls", ".ods", ".numbers", ".parquet", ".zip"):
         raise UserError(f"{path}: {suffix} files are not read; give the table as .xlsx or CSV")
-    return {".json": "r2gen", ".xml": "open-i"}.get(suffix, "csv")
+    return {".json": "r2gen", ".xml": "open-i", ".tgz": "open-i"}.get(suffix, "csv")

@@ -52,4 +52,4 @@ def first_text(path: Path, encoding: str | None) -> str:
         return ""
     with path.open("rb") as file:
         start = file.read(2**14)
-    return start.decode(encoding or "utf-8", "ignore").lstrip("\ufeff")
+    return start.decode(encoding or "utf-8", "ignore").lstrip("\ufeff").replace("\0", "")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -20,7 +21,7 @@ _FILES_TO_TRY = 3
 
 
 def holds(source: Source) -> bool:
-    if source.path.is_file() and source.path.name.lower().endswith((".tgz", ".tar.gz")):
+    if fnmatchcase(source.path.name.lower(), _ARCHIVE):
         return True
     starts = (first_text(file, source.encoding) for file in _files(source.path)[:_FILES_TO_TRY])
     return any(f"<{_ROOT}" in start for start in starts) or bool(named(_ARCHIVE, source.path))
