@@ -98,25 +98,43 @@ def measure(root: Path, form: str, reader: str) -> str:
     from data.boxes.formats import read_boxes
     from data.dataset import Source
 
-    file, before, start = root / FILES[form], peak_mib(), time.perf_counter()
-    if reader == "fedsilo":
-        dataset = read_boxes(Source(path=file, images=root / PICTURES), CLASSES, {})
-        assert not dataset.problems
-        boxes = sum(len(sample.boxes) for sample in dataset.samples)
-    else:
-        with redirect_stdout(io.StringIO()), file.open() as text:
-            loaded = COCO(str(file)) if form == "coco" else json.load(text)
-        boxes = None
-    seconds = time.perf_counter() - start
-    if boxes is None and form == "coco":
-        boxes = len(loaded.anns)
-    elif boxes is None:
-        boxes = sum("box2d" in label for frame in loaded for label in frame["labels"])
-    megabytes = file.stat().st_size / 1e6
+    file, before = root / FILES[form], peak_mib()
+    start = clocks()
+    with redirect_stdout(io.StringIO()), file.open() as text:
+        if reader == "fedsilo":
+            loaded: Any = read_boxes(Source(path=file, images=root / PICTURES), CLASSES, {})
+        else:
+            loaded = COCO(str(file)) if reader == "pycocotools" else json.load(text)
+    wall, cpu = clocks() - start
+    boxes = {
+        "fedsilo": lambda: sum(len(sample.boxes) for sample in loaded.samples),
+        "pycocotools": lambda: len(loaded.anns),
+        "json.load": lambda: sum("box2d" in label for f in loaded for label in f["labels"]),
+    }[reader]()
     return (
-        f"{form:8} {megabytes:5.0f} MB  {reader:12} {boxes:9,} boxes {seconds:6.2f} s  "
-        f"peak {peak_mib():5.0f} MiB, of which imports {before:.0f}"
+        f"{form:8} {file.stat().st_size / 1e6:5.0f} MB  {reader:12} {boxes:9,} boxes {wall:6.2f} s "
+        f"({cpu:.2f} s of CPU)  peak {peak_mib():5.0f} MiB, of which imports {before:.0f}"
     )
+
+
+def measure_headers(root: Path) -> str:
+    """The part of the index that the stock readers leave out, and the stock way to do it."""
+    from data.images import find_images, image_size
+
+    def with_pillow(path: Path) -> tuple[int, int]:
+        with Image.open(path) as image:
+            return image.size
+
+    paths, parts = find_images(root / PICTURES), []
+    for name, size_of in (("fedsilo", image_size), ("Pillow", with_pillow)):
+        start = clocks()
+        assert all(size_of(path) == SIZE for path in paths)
+        parts.append("{} {:.2f} s ({:.2f} s of CPU)".format(name, *clocks() - start))
+    return f"{len(paths):,} image headers alone: {', '.join(parts)}"
+
+
+def clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.process_time()])
 
 
 def peak_mib() -> float:
@@ -147,6 +165,8 @@ def main() -> None:
             evict(root)
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             print(fresh.submit(measure, root, form, stock if options.stock else "fedsilo").result())
+    if options.stock:
+        print(measure_headers(root))
 
 
 if __name__ == "__main__":

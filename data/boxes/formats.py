@@ -1,5 +1,6 @@
 """Recognises the format of detection data, and reads it."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,14 +47,14 @@ def read_boxes(
         raise UserError(f"{source.path}: `{setting}` is a setting for reports, not for boxes")
     if source.format and source.format.lower() not in READERS:
         raise UserError(unknown_name("format", source.format, READERS))
-    with _naming_unreadable_files():
+    with _naming_unreadable_files(), _without_garbage_collection():
         if not source.path.exists():
             raise UserError(f"{source.path} does not exist")
         if source.images and not source.images.is_dir():
             raise UserError(f"`images` names {source.images}, which is not a folder")
         index = BoxIndex(source, classes, rename)
         READERS[recognise(source) or _by_extension(source.path)].read(source, index)
-    return index.finish(strict)
+        return index.finish(strict)
 
 
 def _by_extension(path: Path) -> str:
@@ -67,6 +68,18 @@ def _by_extension(path: Path) -> str:
         "a split in Cityscapes' `gtFine`, a VOC folder or split list, or a folder of YOLO images "
         "with a data.yaml in or above it; or state `format` and `encoding`"
     )
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Readers make millions of objects and no cycles; looking for some took a tenth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

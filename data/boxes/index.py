@@ -1,6 +1,6 @@
 """What all box readers share: matching class names, and checking boxes at load."""
 
-from array import array
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -66,8 +66,10 @@ class BoxIndex:
         """Set by a reader whose ignored boxes are single objects."""
         self._images: dict[Path, _Image] = {}
         self._kind_of: dict[str, int] = defaultdict(count().__next__)
-        self._kinds, self._corners = array("q"), array("d")
-        self._ignored, self._numbers = array("b"), array("q")
+        self._kinds: list[int] = []
+        self._corners = bytearray()  # as doubles: a list of floats would be four times as large
+        self._ignored: list[bool] = []
+        self._numbers: list[int] = []
         self._asked = set(map(class_key, [*classes, *rename]))
 
     def declare(self, names: Iterable[str]) -> None:
@@ -111,7 +113,7 @@ class BoxIndex:
         if objects:
             names, boxes, ignored, numbers = zip(*objects, strict=True)
             self._kinds.extend(map(self._kind_of.__getitem__, names))
-            self._corners.fromlist(list(chain.from_iterable(boxes)))
+            self._corners += struct.pack(f"{4 * len(boxes)}d", *chain.from_iterable(boxes))
             self._ignored.extend(ignored)
             self._numbers.extend(numbers)
 
@@ -163,8 +165,8 @@ class BoxIndex:
         """Boxes are clipped, and empty ones are dropped. Samples are views of three arrays."""
         images = list(self._images.values())
         owners = np.repeat(np.arange(len(images)), [image.objects for image in images])
-        labels = np.array(self._labels(), np.int64)[np.asarray(self._kinds)]
-        given = np.asarray(self._corners).reshape(-1, 4)
+        labels = np.array(self._labels(), np.int64)[np.array(self._kinds, np.int64)]
+        given = np.frombuffer(self._corners).reshape(-1, 4)
         limits = np.array([image.size * 2 for image in images], np.float32)[owners]
         boxes = (given * limits if self.in_shares else given).clip(0, limits).astype(np.float32)
         sound = np.isfinite(given).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
