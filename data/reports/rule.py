@@ -153,10 +153,10 @@ def _complete_patients(rows: list[Row]) -> None:
             if patient.endswith(".0") and patient[:-2].isdigit():  # from a column with gaps
                 row.cells["patient"] = patient = patient[:-2]
             patients[row.cells["study"]].add(patient)
-    patients.pop("", None)
+    of_study = {study: known.pop() for study, known in patients.items() if len(known) == 1}
     for row in rows:
-        if not row.cells["patient"] and len(known := patients.get(row.cells["study"], ())) == 1:
-            [row.cells["patient"]] = known
+        if row.cells["study"] and not row.cells["patient"]:
+            row.cells["patient"] = of_study.get(row.cells["study"], "")
 
 
 def _sample(row: Row, path: Path, text: str) -> ReportSample:
