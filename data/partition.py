@@ -98,6 +98,7 @@ def split_into_silos(train: Dataset[Any], val: Dataset[Any] | None, split: Split
 
     first = next(iter(parts.values()))[0]  # says once what concerns the whole data set
     first.problems = train.problems + (val.problems if val else [])
+    first.omissions = train.omissions + (val.omissions if val else [])
     first.notes = train.notes + (val.notes if val else []) + notes
     return parts
 
@@ -202,7 +203,7 @@ def _column(dataset: Dataset[Any], split: Split) -> str:
     column = (split.column or "").strip().lower()
     known = {name for sample in dataset.samples for name in sample.attributes}
     if not known:
-        raise UserError("[partition]: only a CSV table or COCO's image entries have columns")
+        raise UserError("[partition]: this data has no columns or attributes to split by")
     if column not in known:
         raise UserError(f"[partition]: {unknown_name('column', column, known)}")
     return column

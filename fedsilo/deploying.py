@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from client_app.members import MEMBERS_FILE, Members
-from client_app.messages import LEAST_COHORT, Refusal
+from client_app.messages import LEAST_COHORT
 from client_app.site_folder import KEY_FILE, SITE_FILE, SiteFolder
 from fedsilo.checking import check, print_check
 from fedsilo_core.errors import UserError, unknown_name
@@ -20,7 +20,6 @@ from server_app.coordinator import provisioning
 from server_app.coordinator.kit import CoordinatorKit
 from server_app.experiment_file import load_experiment
 from server_app.opening import write_demo_data
-from strategies.registry import strategy_class
 
 
 def provision(
@@ -96,28 +95,12 @@ def site(kit: str | Path) -> None:
         raise UserError(f"{path} is not a site's kit; `fedsilo join` or `provision` makes one")
     service = SiteService(folder)
     with held_alone(folder.path / ".site.lock", f"the site of {folder.path} runs already"):
-        _check_site(folder)
+        print_check(found := check(folder.path, progress=True))
+        sys.stdout.flush()
+        if found.refusals:
+            raise UserError("\n  ".join(["this site cannot take part:", *found.refusals]))
         with _timed_log():
             service.serve()
-
-
-def _check_site(folder: SiteFolder) -> None:
-    file, policy = folder.read_file(), folder.policy()
-    for name in policy.custom_strategies:
-        strategy_class(str(name))
-    listed = folder.members().sites
-    key = public_text(folder.key().public_key())
-    if (enrolled := next((n for n in listed if listed[n] == key), file.name)) != file.name:
-        raise UserError(f"this key is enrolled as '{enrolled}', but `name` is '{file.name}'")
-    print_check(found := check(folder.path / SITE_FILE, progress=True))
-    sys.stdout.flush()
-    if found.refusals:
-        raise UserError("\n".join(found.refusals))
-    splits = found.sites[file.name]
-    if not policy.covers(splits["train"].dataset):
-        raise UserError(f"this site cannot take part: {Refusal.PATIENTS.advice}")
-    if "val" in splits and not policy.covers(splits["val"].dataset):
-        log.warning("the validation data has fewer patients than `min-patients`: no scores leave")
 
 
 def _data_of(name: str | Path, chosen: Sequence[str], out: Path) -> dict[str, dict[str, Any]]:

@@ -34,7 +34,7 @@ def _naming_unreadable_paths() -> Iterator[None]:
 def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -> Experiment:
     """`overrides` has dotted keys. A demo's data will lie in `out`; nothing is written yet."""
     values, file = read_values(name, overrides, out)
-    if "deployed-sites" in values:
+    if values.get("deployed-sites"):
         raise UserError(f"{file} is of a deployment, so it runs with --coordinator KIT")
     return resolve(values, file)
 
@@ -214,3 +214,5 @@ def _data_paths(experiment: Experiment) -> Iterator[tuple[str, Path]]:
         for key, value in settings or ():
             if isinstance(path := getattr(value, "path", value), Path):
                 yield f"{table}.{key}", path
+            if images := getattr(value, "images", None):
+                yield f"{table}.{key}.images", images

@@ -115,9 +115,8 @@ def stock(shapes, kits, sites):
     node = ["flower-supernode", "--superlink", link["address"], "--root-certificates", "ca.crt"]
     nodes = [[*node, "--port", free_port()] for _ in sites]
     with started([superlink, *nodes], folder, FLWR_HOME=str(folder)):
-        while "Uvicorn running" not in (folder / "processes.log").read_text():
+        while (folder / "processes.log").read_text().count("SuperNode ID") < len(sites):
             time.sleep(0.2)
-        time.sleep(5)
         with started([["flwr", "run", app, "--stream"]], folder, FLWR_HOME=str(folder)) as [run]:
             run.wait()
     if not (folder / "ends.json").exists():

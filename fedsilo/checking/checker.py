@@ -11,10 +11,11 @@ from fedsilo.checking.experiments import survey_experiment
 from fedsilo.checking.pixels import check_pixels
 from fedsilo.checking.result import Check
 from fedsilo.checking.sheet import draw_sheet
-from fedsilo.checking.sites import survey_site
+from fedsilo.checking.sites import check_kit, survey_site
 from fedsilo.checking.survey import noting_refusal
 from fedsilo_core.errors import UserError
 from fedsilo_core.logs import log
+from server_app.coordinator.provisioning import PUBLIC_KEY_FILE
 from server_app.experiment_file import DEMO, read_values
 
 
@@ -44,6 +45,8 @@ def check(
         else:
             found = survey_site(SiteFile.parse({"name": file.stem} | values, folder=file.parent))
         _check_pixels(found, is_site, progress)
+        if file.name == SITE_FILE and file.with_name(PUBLIC_KEY_FILE).exists():
+            check_kit(found, SiteFolder(file.parent, deployed=True))
         if sheet and any(one.images for one in found.sets):
             _save_sheet(found, sheet)
     return found

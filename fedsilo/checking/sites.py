@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from client_app.site_folder import SiteFile
+from client_app.messages import Refusal
+from client_app.site_folder import SiteFile, SiteFolder
 from data import reports
 from data.boxes import formats as boxes
 from data.boxes.index import BoxSample
@@ -11,10 +12,12 @@ from fedsilo.checking.result import Check
 from fedsilo.checking.survey import Survey, noting_refusal
 from fedsilo_core.errors import UserError
 from fedsilo_core.hardware import choose_device
+from fedsilo_core.keys import public_text
 from models import captioner, detector
 from models.detector.task import Detection
 from models.registry import make_task
 from models.task import Task, TaskSpec
+from strategies.registry import strategy_class
 
 
 class _DetectionOfAnyClass(Detection):
@@ -35,6 +38,23 @@ def survey_site(file: SiteFile) -> Check:
     survey.site(file.name, file)
     survey.target(file.target, file.target_test, file.target_rename)
     return found
+
+
+def check_kit(found: Check, folder: SiteFolder) -> None:
+    """What a deployed site needs beside sound data."""
+    policy, name = folder.policy(), folder.read_name()
+    with noting_refusal(found):
+        for strategy in policy.custom_strategies:
+            strategy_class(str(strategy))
+        key = public_text(folder.key().public_key())
+        for enrolled, listed in folder.members().sites.items():
+            if listed == key and enrolled != name:
+                raise UserError(f"this key is enrolled as '{enrolled}', but `name` is '{name}'")
+    for one in found.sets:
+        if one.split == "train" and not found.refusals and not policy.covers(one.dataset):
+            found.refuse(f"site {name}: {Refusal.PATIENTS.advice}")
+        if one.split == "val" and not policy.covers(one.dataset):
+            one.dataset.notes.append("fewer patients than `min-patients`, so no scores will leave")
 
 
 def _task_of(train: Source) -> Task:
