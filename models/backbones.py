@@ -1,5 +1,6 @@
 """Any timm network as a source of feature maps, for every task."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from fedsilo_core.errors import UserError, unknown_name
 from models.backbone_weights import load_weights
+from models.depthwise import speed_up_depthwise
 
 _PROBE_SIZE = (96, 128)
 
@@ -43,6 +45,7 @@ class Backbone(nn.Module):
         frozen = [stride for stride in stage_of if stride <= min(frozen_stride, max(strides))]
         stages = sorted({stage_of[stride] for stride in [*strides, *frozen[-1:]]})
         self.body = _create(name, stages, pretrained, weights)
+        speed_up_depthwise(self.body)
         self.strides = tuple(strides)
         self.live_statistics = live_statistics
         self._outputs = [stages.index(stage_of[stride]) for stride in strides]
@@ -112,6 +115,8 @@ def _stages(name: str) -> dict[int, int]:
 def _create(name: str, stages: list[int], pretrained: bool, weights: Path | None) -> Any:
     import timm
 
+    # It would warn of the classifier's weights, which are left out on purpose.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     try:
         body = timm.create_model(
             name, features_only=True, out_indices=stages, pretrained=pretrained and not weights

@@ -114,6 +114,11 @@ class Detection(Task):
         regions = self.training.regions_sampled
         return ensemble_divergence(cast(Detector, student), ensemble, images, regions)
 
+    def evidence(self, model: nn.Module) -> Any:
+        from models.detector.evidence import DetectionEvidence
+
+        return DetectionEvidence(self, cast(Detector, model))
+
     def hidden_layers(self) -> Sequence[HiddenLayer]:
         return HIDDEN_LAYERS
 

@@ -4,9 +4,8 @@ import pytest
 import torch
 from torchvision import ops
 
-from models.detector import boxes
+from models.detector import boxes, roi_align
 from models.detector.anchors import Anchors
-from models.detector.roi_align import roi_align
 from models.detector.settings import DetectorSettings
 
 
@@ -27,16 +26,28 @@ def test_coding_round_trip_and_known_value():
     assert offsets.tolist() == pytest.approx([5, 0, 3.46574, 0], abs=1e-4)
 
 
-def test_roi_align_equals_torchvision(device):
+@pytest.mark.parametrize("form", [roi_align.sparse_sums, roi_align.dense_products])
+def test_roi_align_equals_torchvision(form, device, monkeypatch):
+    monkeypatch.setattr(roi_align, "sparse_sums", form)  # so that a CPU tests a GPU's form too
     features = torch.randn(2, 5, 12, 16, device=device, requires_grad=True)
     regions = random_boxes(2, 40, device=device)
     regions[:, 0] = torch.tensor([0, 0, 128, 96])
-    ours = roi_align(features, regions, 8).permute(0, 1, 4, 2, 3).flatten(0, 1)
+    ours = roi_align.roi_align(features, regions, 8).permute(0, 1, 4, 2, 3).flatten(0, 1)
     plain = ops.roi_align(features, list(regions), 7, 1 / 8, aligned=True)
     assert torch.allclose(ours, plain, atol=1e-4)
     weights = torch.randn_like(plain)
     [a], [b] = (torch.autograd.grad((out * weights).sum(), features) for out in (ours, plain))
     assert torch.allclose(a, b, atol=1e-3)
+
+
+def test_roi_align_in_bfloat16_sums_in_float32():
+    features = torch.ones(1, 16, 4, 4, dtype=torch.bfloat16, requires_grad=True)
+    padding = torch.zeros(1, 100, 4)  # 4,900 bins of one cell; a sum in bfloat16 stops at 256
+    pooled = roi_align.roi_align(features, padding, 8)
+    pooled.sum().backward()
+    assert pooled.dtype == torch.bfloat16
+    assert (pooled == 1).all()
+    assert features.grad[0, :, 0, 0].tolist() == pytest.approx([4900] * 16, rel=0.01)
 
 
 def test_anchor_matching_equals_plain_iou(device):
