@@ -97,6 +97,11 @@ def compute(asked: Asked) -> Answer:
         fields, update = _train(asked, work, half, state)
     else:
         fields, update = {}, half.answer(request.verb)
+    if (
+        asked.folder.deployed
+        and job.batch_size * job.local_steps < asked.folder.policy().min_patients
+    ):
+        fields.pop("losses", None)  # a mean over so few images is about those patients
     fields["examples"] = len(asked.silo.train.samples)
     state["strategy"], start = half.memory, received.get("model", {})
     if member:

@@ -2,6 +2,7 @@
 
 Two sums that differ by one member would reveal that member, and training is repeatable. So a site
 notes for good which cohort had each round's draw of images, and gives that draw to no other.
+A member with other data or another stored state makes another cohort.
 """
 
 import hmac
@@ -55,12 +56,14 @@ class CohortMember:
                     raise SiteFault(Fault.NON_FINITE, f"{group}/{key} {flaw}")
         request, secret = self._request, X25519PrivateKey.generate()
         exchange = [request.verb, request.round, request.turn, request.precision, request.as_sent]
+        accepted = None if request.as_sent else request.accepted
         offer = Offer(
             site=self._silo.name,
             examples=len(self._silo.train.samples),
             context=full_digest(self._session.digest, json.dumps(exchange), asked.buffer),
             layout=fixed_point.layout_digest(update),
             draw=self._draw(seed),
+            state=self._keyed(self._folder.stored_state(request.run, accepted)),
             mask_key=secret.public_key().public_bytes_raw().hex(),
         )
         offer = offer.model_copy(update={"signature": sign(self._key, offer.signed_part())})
@@ -101,18 +104,21 @@ class CohortMember:
             raise Refused(Refusal.COHORT_SIZE, f"it has {len(cohort)} sites")
 
     def _spend(self, draw: str, cohort: Sequence[Offer], shares: dict[str, float]) -> None:
-        members = sorted([offer.site, offer.draw, shares[offer.site]] for offer in cohort)
+        members = sorted([o.site, o.draw, o.state, shares[o.site]] for o in cohort)
         record = {"format": FORMAT, "sites": sorted(shares), "cohort": digest(members)}
         if (earlier := self._read_record(draw)) and earlier != record:
             raise Refused(Refusal.MASKED_BEFORE)
         write_json(self._record_file(draw), record)
 
     def _draw(self, seed: int) -> str:
-        """Names the images that this round draws, under a key, so that it tells nothing of them."""
         files = digest([sample.path.name for sample in self._silo.train.samples])
-        draw = json.dumps([self._job.spec.task, files, seed, self._request.round]).encode()
-        secret = self._key.private_numbers().private_value.to_bytes(66)
-        return hmac.digest(secret, b"fedsilo draw " + draw, "sha256").hex()
+        draw = [self._job.spec.task, files, seed, self._request.round]
+        return self._keyed(json.dumps(draw).encode())
+
+    def _keyed(self, content: bytes) -> str:
+        """A name that tells others nothing of the content."""
+        secret = full_digest("fedsilo names", str(self._key.private_numbers().private_value))
+        return hmac.digest(secret.encode(), content, "sha256").hex()
 
     def _read_record(self, draw: str) -> dict[str, object]:
         if not (path := self._record_file(draw)).exists():

@@ -34,7 +34,9 @@ class Fault(enum.StrEnum):
     STATE_LOST = "state-lost"
     OVERFLOW = "overflow"  # of a masked sum
     REFUSED = "refused"
-    RESTARTS = "restarts"  # it went down each time that it was sent a message
+    # The transport speaks for the site:
+    RESTARTS = "restarts"
+    REVOKED = "revoked"
     INTERNAL = "internal"
 
 
@@ -144,6 +146,8 @@ class Offer(Settings):
     """The digest of the job, the exchange and the tensors that the site was sent."""
     layout: str
     draw: str
+    state: str
+    """Keyed names of the images that it drew, and of the stored state that it started from."""
     mask_key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     """X25519, for this update alone."""
     signature: str = ""

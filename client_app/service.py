@@ -5,6 +5,7 @@ import time
 
 from flwr.app import Context, Message, RecordDict
 
+from client_app import ledger
 from client_app.app import KIT, app
 from client_app.flower_internals import (
     LinkError,
@@ -15,8 +16,8 @@ from client_app.flower_internals import (
     SuperNode,
 )
 from client_app.members import MEMBERS_FILE
-from client_app.records import KEEP, REUSE, TICKET
-from client_app.site_folder import STATE, SiteFolder
+from client_app.records import KEEP, REUSE, TICKET, from_records
+from client_app.site_folder import SITE_FILE, STATE, SiteFolder
 from fedsilo_core.digest import code_digest
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import read_text, write_atomically
@@ -50,14 +51,19 @@ class SiteService:
             self._disconnect()
 
     def _connect(self) -> int:
+        was_refused = False
         for attempt in itertools.count():
             self._disconnect()
             try:
                 node = self._node.go_online()
                 break
             except (NotTrusted, NotActivated, NotAuthenticated) as refusal:
-                raise UserError(self._explain(refusal)) from None
+                # Once may only mean that the link came back after the node failed to sign off.
+                if was_refused:
+                    raise UserError(self._explain(refusal)) from None
+                was_refused = True
             except LinkError as error:
+                was_refused = False
                 if not attempt:
                     log.warning("cannot reach %s (%s); trying on", self._address, error)
                 time.sleep(_SECONDS_BETWEEN_TRIES)
@@ -84,19 +90,22 @@ class SiteService:
             time.sleep(pause_after(idle_since))
 
     def _answer(self, message: Message, context: Context) -> Message:
-        """A repeat gets the reply that is ready, so a broken connection costs no training."""
+        """Under the same policy, a repeat gets the ready reply: a broken link costs no training."""
         fields = message.content.config_records["fields"]
         flat = message.content.array_records["tensors"]["flat"]
         if KEEP in fields:
             self._kept = {fields[KEEP]: flat.data}
-        if fields[TICKET] not in self._answered:
+        asked = fields[TICKET], (self._folder.path / SITE_FILE).read_bytes()
+        if asked in self._answered:
+            ledger.record(self._folder.path, None, "repeat", from_records(self._answered[asked]))
+        else:
             if REUSE in fields:
                 if fields[REUSE] not in self._kept:  # going online anew makes the server send it
                     raise LinkError("a message refers to a model from before this start")
                 flat.data = self._kept[fields[REUSE]]
             self._answered.clear()
-            self._answered[fields[TICKET]] = app(message, context).content
-        return Message(self._answered[fields[TICKET]], reply_to=message)
+            self._answered[asked] = app(message, context).content
+        return Message(self._answered[asked], reply_to=message)
 
     def _explain(self, refusal: LinkError) -> str:
         if isinstance(refusal, NotTrusted):

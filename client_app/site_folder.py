@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from client_app.members import MEMBERS_FILE, Members
 from client_app.messages import Fault, SiteFault
@@ -28,7 +30,7 @@ class SiteFile(SiloData):
     """Only this file says where a site's data is."""
 
     format: Count = FORMAT
-    name: str
+    name: Annotated[str, Field(min_length=1)]
     target: UserPath | None = None
     target_test: Source | None = None
     """If given, the site scores its own models on it after each round."""
@@ -53,6 +55,12 @@ class SiteFolder:
         except UserError as mistake:
             raise UserError(f"{path}: {mistake}") from None
 
+    def has_key(self) -> bool:
+        try:
+            return (self.path / KEY_FILE).exists()
+        except OSError as error:
+            raise UserError(f"cannot open {self.path}: {error.strerror}") from None
+
     def read_name(self) -> str:
         """Also from a file that names no data yet."""
         return str(read_toml(self.path / SITE_FILE).get("name", ""))
@@ -64,7 +72,7 @@ class SiteFolder:
         return read_key(self.path / KEY_FILE)
 
     def members(self) -> Members:
-        return Members.read(self.path / MEMBERS_FILE)
+        return Members.read(self.path / MEMBERS_FILE, needs_ca=self.deployed)
 
     def logging(self) -> AbstractContextManager[None]:
         return logging_to(LogFile(self.path / LOG), alone=not self.deployed)
@@ -81,7 +89,10 @@ class SiteFolder:
         return self._load(run, _HANDSHAKE, Fault.UNKNOWN_RUN)
 
     def load_state(self, run: str, turn: str | None) -> Groups:
-        return unpack(self._load(run, turn, Fault.STATE_LOST).buffer) if turn else {}
+        return unpack(self.stored_state(run, turn)) if turn else {}
+
+    def stored_state(self, run: str, turn: str | None) -> bytes:
+        return self._load(run, turn, Fault.STATE_LOST).buffer if turn else b""
 
     def save_state(self, run: str, turn: str, state: Groups, keep: Iterable[str | None]) -> None:
         """Also drops the states that the server can no longer ask for."""

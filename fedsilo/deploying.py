@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from client_app.members import MEMBERS_FILE, Members
+from client_app.members import COORDINATOR, MEMBERS_FILE, Members
 from client_app.messages import LEAST_COHORT
-from client_app.site_folder import KEY_FILE, SITE_FILE, SiteFolder
+from client_app.site_folder import SITE_FILE, SiteFolder
 from fedsilo.checking import check, print_check
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.keys import fingerprint, public_text
@@ -39,7 +39,7 @@ def provision(
             "masking takes %d sites, so these kits let the coordinator see each update",
             LEAST_COHORT,
         )
-    return CoordinatorKit(out / provisioning.COORDINATOR).members().fingerprints
+    return CoordinatorKit(out / COORDINATOR).members().all_fingerprints
 
 
 def join(federation: str | Path, out: str | Path, name: str | None = None) -> dict[str, str]:
@@ -50,31 +50,37 @@ def join(federation: str | Path, out: str | Path, name: str | None = None) -> di
     source = Path(federation).expanduser()
     members = Members.read(source / MEMBERS_FILE if source.is_dir() else source)
     folder = SiteFolder(Path(out).expanduser().resolve(), deployed=True)
-    if not (folder.path / KEY_FILE).exists():
+    if not folder.has_key():
         if not name:
             raise UserError(f"{folder.path} is not a site's kit yet; give the site a --name")
         provisioning.make_site_kit(folder.path, name, {})
     own, key = folder.read_name(), public_text(folder.key().public_key())
     if name not in (None, own):
         raise UserError(f"{folder.path} is the kit of '{own}', not of '{name}'")
-    members.write(folder.path / MEMBERS_FILE)
+    kept = folder.path / MEMBERS_FILE
+    if kept.exists() and folder.members().ca != members.ca:
+        raise UserError(
+            f"{source} is of another coordinator than this kit trusts. If that is meant, delete "
+            f"{kept}, and join again"
+        )
+    members.write(kept)
     if members.sites.get(own, key) != key:
         log.warning("the coordinator lists another key under '%s', and must revoke it", own)
-    return members.fingerprints | {own: fingerprint(key)}
+    return members.all_fingerprints | {own: fingerprint(key)}
 
 
 def enrol(kit: str | Path, public_key: str | Path) -> dict[str, str]:
-    """Admit the site whose `site.pub` this is. Gives the fingerprints of all enrolled sites."""
+    """Admit the site whose `site.pub` this is. Gives all fingerprints."""
     coordinator_kit = CoordinatorKit(Path(kit))
     coordinator_kit.enrol(*provisioning.read_public_key(Path(public_key).expanduser()))
-    return coordinator_kit.members().fingerprints
+    return coordinator_kit.members().all_fingerprints
 
 
 def revoke(kit: str | Path, name: str) -> dict[str, str]:
     """A running coordinator drops the site within seconds. Gives the fingerprints of the rest."""
     coordinator_kit = CoordinatorKit(Path(kit))
     coordinator_kit.revoke(name)
-    return coordinator_kit.members().fingerprints
+    return coordinator_kit.members().all_fingerprints
 
 
 def coordinator(kit: str | Path, listen: str | None = None) -> None:
@@ -91,7 +97,7 @@ def site(kit: str | Path) -> None:
 
     path = Path(kit).expanduser().resolve()
     folder = SiteFolder(path.parent if path.name == SITE_FILE else path, deployed=True)
-    if not (folder.path / KEY_FILE).exists():
+    if not folder.has_key():
         raise UserError(f"{path} is not a site's kit; `fedsilo join` or `provision` makes one")
     service = SiteService(folder)
     with held_alone(folder.path / ".site.lock", f"the site of {folder.path} runs already"):

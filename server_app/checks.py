@@ -14,6 +14,10 @@ _ADVICE = {
     Fault.OVERFLOW: ", so lower `training.learning-rate`",
     Fault.SETUP: ": its own log says why it cannot use its data, its device or these settings",
 }
+_UNHEARD: dict[Fault | None, str] = {
+    Fault.RESTARTS: "it went down each time that it was asked, perhaps for lack of memory",
+    Fault.REVOKED: "it has been revoked",
+}
 _OTHER_CODE = (
     "; a deployed site needs the server's version of fedsilo, and in a simulation, a SuperLink "
     "that another checkout started may still be running"
@@ -36,6 +40,8 @@ def open_reply(packet: Packet, site: str, request: Request) -> tuple[Reply, Grou
         tensors = unpack(packet.buffer)
     except (ValidationError, safetensors.SafetensorError, KeyError):
         raise Rejected("its reply is malformed") from None
+    if reply.fault in _UNHEARD:
+        raise Rejected(_UNHEARD[reply.fault], reply.fault)
     if reply.refusal:
         raise Rejected(f"it refuses: {reply.refusal.advice}", Fault.REFUSED, reply.refusal)
     if reply.fault:

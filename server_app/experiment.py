@@ -33,7 +33,7 @@ class Resources(Settings):
 
     device: DeviceChoice = "auto"
     clients: Count | None = None
-    """How many sites train at once."""
+    """How many sites train at once; in a comparison, of all its runs together."""
     cpus_per_client: Count | None = None
     """Threads. A run keeps its first number, because sums depend on it."""
 

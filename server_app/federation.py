@@ -25,6 +25,10 @@ from server_app.tensorboard_log import TensorBoardLog
 from strategies.base import State
 
 _SECONDS_BEFORE_RETRY = 60  # at most: the wait ends when the missing sites are back
+_SPENT = (
+    "this seed has served other sites, data or settings before, and a second sum could expose a "
+    "site. So the run goes on with fresh randomness; for a repeatable one, choose a new `seed`"
+)
 
 
 class Federation:
@@ -33,6 +37,7 @@ class Federation:
         self.experiment, self.folder = opening.experiment, opening.folder
         self.work, self.task = opening.strategy.work, opening.strategy.work.task
         self.checkpoint = opening.checkpoint
+        self._is_seed_spent = False
 
     def run(self) -> None:
         rounds, first = self.experiment.rounds, self.checkpoint.state.round + 1
@@ -78,7 +83,8 @@ class Federation:
 
     def _train(self, number: int) -> tuple[State, RoundSites]:
         before, lost_state = replace(self.checkpoint.state, round=number), set[str]()
-        tries, fresh = self.experiment.faults.retries + 1, False
+        tries, fresh = self.experiment.faults.retries + 1, self._is_seed_spent
+        self.opening.require_a_sum_to_do(before)
         while True:
             sites = self.opening.sites(number, self.checkpoint.turns, fresh=fresh)
             for site in lost_state:
@@ -96,8 +102,11 @@ class Federation:
                 raise RunFailed(f"round {number}: in the strategy's result, {flaw}") from None
             except BelowQuorum as shortfall:
                 broken = shortfall if isinstance(shortfall, CohortBroken) else None
-                if fresh or not (broken and broken.was_spent):
-                    tries -= 1
+                if broken and broken.was_spent and not fresh:
+                    self._is_seed_spent = fresh = True
+                    log.warning("round %d: %s", number, _SPENT)
+                    continue
+                tries -= 1
                 if not tries:
                     raise RunFailed(f"round {number} failed: {shortfall}") from None
                 if broken:

@@ -94,14 +94,24 @@ class Opening:
         bits = experiment.exchange.bits
         return kind(self.roster, self._logs, template, turns, work.roles, *rules, bits)
 
+    def require_a_sum_to_do(self, state: State) -> None:
+        """Before each round, since a user's rule may change with the round or its memory."""
+        sites, is_custom = self.experiment.training_sites, self.experiment.strategy_digest
+        if self.masked and is_custom and not needs_only_the_sum(self.strategy, state, sites):
+            raise UserError(
+                f"in round {state.round} the strategy needs each site's update by itself, and "
+                "under masks it gets only their mean; continue with `exchange.masking = false`"
+            )
+
     def _decide_on_masks(self) -> bool:
         """A user's rule may look at single updates without saying so, so it is tried out."""
         experiment, strategy = self.experiment, self.strategy
         masked = uses_masks(experiment, strategy.needs.single_updates)
         if masked and experiment.strategy_digest:
-            trial = type(strategy)(strategy.options)
-            trial.work = strategy.work
-            masked = uses_masks(experiment, not needs_only_the_sum(trial, self.checkpoint.state))
+            state, sites = self.checkpoint.state, experiment.training_sites
+            trials = (replace(state, round=n) for n in {state.round + 1, experiment.rounds})
+            is_linear = all(needs_only_the_sum(strategy, trial, sites) for trial in trials)
+            masked = uses_masks(experiment, not is_linear)
         if masked:
             log.info("updates are masked: only their sum can be read here")
         elif experiment.deployed_sites:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from client_app.messages import HELLO, Fault, Hello, Reply, Request
+from client_app.messages import DELIVER, EVALUATE, HELLO, OWN_MODEL, Fault, Hello, Reply, Request
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Groups, Packet
 from server_app.checks import Rejected, check_hello, open_reply
@@ -12,6 +12,7 @@ from server_app.deadlines import Deadlines
 from server_app.transport import Transport
 
 _POLL_SECONDS = 0.01
+_WITHOUT_QUORUM = (EVALUATE, OWN_MODEL, DELIVER)
 _ABSENT = "it is not connected"
 
 
@@ -77,7 +78,8 @@ class Roster:
         self, site: str, request: Request, ticket: Hashable, started: float
     ) -> tuple[Reply, Groups, int]:
         allowed = self._deadlines.allow(site, request.verb)
-        if (packet := self._wait(site, ticket, started, allowed)) is None:
+        needed = 0 if request.verb in _WITHOUT_QUORUM else self._needed
+        if (packet := self._wait(site, ticket, started, allowed, needed)) is None:
             self._last_timeout = time.monotonic()
             self._transport.forget(ticket)
             self._away[site] = self._transport.send(site, self._greeting)
@@ -93,7 +95,7 @@ class Roster:
             raise
 
     def _admit(self, site: str, started: float, allowed: float) -> Rejected | None:
-        if (packet := self._wait(site, self._away[site], started, allowed)) is None:
+        if (packet := self._wait(site, self._away[site], started, allowed, self._needed)) is None:
             is_absent = site in self._transport.absent()
             return Rejected(_ABSENT if is_absent else "it did not answer the handshake")
         try:
@@ -107,7 +109,9 @@ class Roster:
         del self._away[site]
         return None
 
-    def _wait(self, site: str, ticket: Hashable, started: float, allowed: float) -> Packet | None:
+    def _wait(
+        self, site: str, ticket: Hashable, started: float, allowed: float, needed: int
+    ) -> Packet | None:
         """A site that comes back has its full time again, unless the user fixed the deadline."""
         dispensable_since = time.monotonic()
         while (packet := self._transport.poll(ticket)) is None and allowed:
@@ -115,7 +119,7 @@ class Roster:
             if absent and absent != self._awaited:
                 log.info("waiting for %s to connect", ", ".join(absent))
             self._awaited = absent
-            if site not in absent or len(self.names) - len(absent) < self._needed:
+            if site not in absent or len(self.names) - len(absent) < needed:
                 dispensable_since = now
             if site in absent and not self._deadlines.fixed:
                 started = now

@@ -30,8 +30,8 @@ def provision(
     names = [name.strip() for name in sites.split(",") if name.strip()]
     _print(made := deploying.provision(host, out, names, experiment))
     print(f"The coordinator's kit is {out / 'coordinator'}")
-    if made:
-        print(f"Each site's kit is beside it; {out / min(made) / 'site.toml'} names its data")
+    if sites_made := made.keys() - {"coordinator"}:
+        print(f"Each site's kit is beside it; {out / min(sites_made) / 'site.toml'} names its data")
 
 
 def join(

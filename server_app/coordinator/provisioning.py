@@ -5,16 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from client_app.members import MEMBERS_FILE, Members, check_site_names
+from client_app.members import COORDINATOR, MEMBERS_FILE, Members, check_site_names
 from client_app.messages import LEAST_COHORT
 from client_app.site_folder import KEY_FILE, SITE_FILE
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import read_text, replacing_folder
+from fedsilo_core.files import read_text
 from fedsilo_core.keys import make_key, parse_public, public_text
 from server_app.coordinator import certificates, templates
 from server_app.coordinator.kit import CA_KEY
 
-COORDINATOR = "coordinator"
 PUBLIC_KEY_FILE = "site.pub"
 
 
@@ -61,6 +60,8 @@ def read_public_key(path: Path) -> tuple[str, str]:
 
 
 def require_names(names: list[str]) -> None:
+    if spaced := [name for name in names if name != " ".join(name.split())]:
+        raise UserError(f"a site cannot be called '{spaced[0]}': use single spaces, between words")
     try:
         check_site_names([*names, COORDINATOR])
     except ValueError as mistake:
@@ -71,16 +72,24 @@ def require_names(names: list[str]) -> None:
 
 
 def _require_room(path: Path) -> None:
-    if path.is_file() or any(path.glob("*")):
-        raise UserError(f"{path} is not empty, and may hold keys; choose another folder")
+    with _writing(path):
+        if path.is_file() or any(file.name != MEMBERS_FILE for file in path.glob("*")):
+            raise UserError(f"{path} is not empty, and may hold keys; choose another folder")
 
 
 @contextmanager
 def _new_kit(path: Path, command: str) -> Iterator[Path]:
+    """In place, since the folder may be all that this account can write to."""
+    with _writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        path.chmod(0o700)
+        templates.write_unit(path, command)
+        yield path
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with replacing_folder(path) as kit:
-            kit.chmod(0o700)
-            templates.write_unit(kit, command, path)
-            yield kit
+        yield
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None

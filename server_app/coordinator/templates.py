@@ -74,14 +74,13 @@ def site_file(name: str, data: dict[str, Any], *, unmasked: bool) -> str:
     )
 
 
-def write_unit(folder: Path, command: str, kit: Path) -> None:
-    """Into `folder`, for the kit that will lie at `kit`."""
+def write_unit(kit: Path, command: str) -> None:
     file = f"fedsilo-{command}.service"
     program = _quoted(Path(sysconfig.get_path("scripts"), "fedsilo"))
     unit = _UNIT.format(
         file=file, command=command, user=getpass.getuser(), program=program, kit=_quoted(kit)
     )
-    (folder / file).write_text(unit, "utf-8")
+    (kit / file).write_text(unit, "utf-8")
 
 
 def _lines(values: dict[str, Any]) -> str:

@@ -63,6 +63,7 @@ class FleetTransport(Transport):
         bundle: Mapping[str, bytes | Path] = BUNDLE,
     ) -> None:
         self._kit, self._sites, self._bundle = kit, set(sites), bundle
+        self._enrolled = set(sites)
         self._run: ServerRun | None = None
         self._online: dict[str, Presence] = {}
         self._next_roll_call = 0.0
@@ -81,6 +82,8 @@ class FleetTransport(Transport):
             return None
         ticket.next_poll = time.monotonic() + pause_after(ticket.made)
         self._attend()
+        if ticket.site not in self._enrolled:
+            return self._close(ticket, Reply(fault=Fault.REVOKED).packet())
         if ticket.sends > _MOST_SENDS:
             return self._close(ticket, Reply(fault=Fault.RESTARTS).packet())
         if not (self._run and ticket.sent_to):
@@ -97,7 +100,7 @@ class FleetTransport(Transport):
         self._open.pop(ticket.site, None)
 
     def absent(self) -> set[str]:
-        return self._sites - self._online.keys()
+        return self._enrolled - self._online.keys()
 
     def close(self) -> None:
         if self._run:
@@ -118,6 +121,7 @@ class FleetTransport(Transport):
     def _call_the_roll(self) -> None:
         self._next_roll_call = time.monotonic() + _SECONDS_BETWEEN_ROLL_CALLS
         members = self._kit.members()  # anew, so that a revoked site gets no further message
+        self._enrolled = self._sites & members.sites.keys()
         if not self._run:
             address, secret = self._kit.superlink()
             control = Control(address, members.ca)

@@ -87,7 +87,9 @@ def test_metrics_stay_where_they_are_not_allowed_or_are_of_too_few(kits, tmp_pat
     few = kits.path / "few"
     shutil.copytree(kits.experiment.parent / "scenes/target", few)  # four images
     kits.edit({"val": {"path": str(few / "test.json")}}, "highway")
-    kits.run(tmp_path / "run", QUICK)
+    kits.run(tmp_path / "few-steps", QUICK)
+    assert not any("losses" in row for row in metrics(tmp_path / "few-steps"))
+    kits.run(tmp_path / "run", QUICK | {"local-steps": 5})
     rows = {row["site"]: row.keys() & {"losses", "scores"} for row in metrics(tmp_path / "run")}
     assert [rows[site] for site in kits.sites] == [set(), {"losses"}, {"losses", "scores"}]
 

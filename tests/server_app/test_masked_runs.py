@@ -8,13 +8,23 @@ import torch
 
 import fedsilo
 from fedsilo import RunFailed, UserError
-from fedsilo_core.files import read_toml
+from fedsilo_core.files import read_json, read_toml, write_json
 from tests.support.deployments import Kits
 from tests.support.meddling import run_meddled
 from tests.support.small_runs import largest_difference, metrics, same_weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples/custom_strategy/clipped_mean.py"
 QUICK = {"adaptation": "none", "report.samples": 0, "report.cross-site": False}
+REWEIGHED = """
+from fedsilo import Strategy, WeightedMean
+
+class Rule(Strategy):
+    def aggregate(self, state, updates):
+        mean = WeightedMean()
+        for update in updates:
+            mean.add(update.site, update.model, {weight})
+        return state.next(mean.result())
+"""
 IMPATIENT = QUICK | {"faults.deadline": 0.01, "faults.retries": 0}
 
 
@@ -24,7 +34,9 @@ def four_kits(hospital_experiment, tmp_path):
     file = Path(shutil.copy(hospital_experiment, tmp_path))
     with file.open("a") as experiment:
         experiment.write(f'[sites.yard]\ntrain = "{sites["tunnel"]["val"]}"\n')
-    return Kits(file, tmp_path / "kits")
+    kits = Kits(file, tmp_path / "kits")
+    kits.edit({"policy": {"min-patients": 4}})  # the images of a round, so that losses leave
+    return kits
 
 
 @pytest.mark.parametrize(
@@ -98,6 +110,34 @@ def test_a_later_run_on_fewer_sites_never_gets_the_same_updates(four_kits, tmp_p
     assert four_kits.kinds("harbour").count("offer") == (2 if announced else 3)
 
 
+def test_a_spent_seed_costs_one_round_of_training_not_one_a_round(kits, tmp_path):
+    kits.run(tmp_path / "before", QUICK | {"rounds": 2})
+    site = read_toml(kits.path / "tunnel/site.toml")
+    shutil.copytree(Path(site["train"]["path"]).parent, tmp_path / "data")
+    labels = read_json(file := tmp_path / "data/train.json")
+    labels["images"].append(labels["images"][0] | {"id": 999, "file_name": "new.png"})
+    shutil.copy(
+        next(kits.experiment.parent.glob("scenes/harbour/**/*.png")), tmp_path / "data/new.png"
+    )
+    write_json(file, labels)
+    kits.edit({"train": {"path": str(file)}}, "tunnel")
+    kits.run(tmp_path / "after", QUICK | {"rounds": 2})
+    assert kits.kinds("harbour").count("offer") == 2 + 3
+
+
+def test_a_cohort_is_not_masked_twice_with_one_members_state_changed(kits, tmp_path):
+    """With SCAFFOLD, the difference of the two sums would be that member's variate."""
+
+    def withhold_a_state(site, request):
+        request["accepted"] = None if site == "tunnel" else request.get("accepted")
+
+    settings = QUICK | {"rounds": 2, "strategy": "scaffold"}
+    kits.run(tmp_path / "honest", settings)
+    kits.run(tmp_path / "forged", settings, forge=withhold_a_state)
+    fresh = [bool(row.get("fresh_randomness")) for row in metrics(tmp_path / "forged")]
+    assert fresh == [False] * 4 + [True] * 3 + [False]  # the target has the fourth row
+
+
 def keep_two(site, request):
     request["cohort"] = [o for o in request["cohort"] if o["site"] in (site, "tunnel")]
 
@@ -162,6 +202,21 @@ def test_what_cannot_be_masked_is_refused_before_anything_is_sent(kits, tmp_path
 def test_a_custom_rule_that_looks_at_single_updates_is_never_given_their_mean(kits, tmp_path):
     with pytest.raises(UserError, match='adds "update" to `payloads`'):
         kits.run(tmp_path / "run", QUICK | {"strategy": f"{EXAMPLE}:ClippedMean"})
+
+
+@pytest.mark.parametrize(
+    ("weight", "words"),
+    [
+        ("sum(update.losses.values())", "`payloads`"),
+        ("1.0 if update.site == 'tunnel' else update.weight", "`payloads`"),
+        ("1.0 if state.round == 3 else update.weight", "`payloads`"),
+        ("1.0 if state.round == 2 else update.weight", "in round 2"),
+    ],
+)
+def test_nor_is_one_that_weighs_them_itself_in_any_round(kits, tmp_path, weight, words):
+    (tmp_path / "rule.py").write_text(REWEIGHED.format(weight=weight))
+    with pytest.raises(UserError, match=words):
+        kits.run(tmp_path / "run", QUICK | {"rounds": 3, "strategy": f"{tmp_path}/rule.py:Rule"})
 
 
 def test_eight_bits_take_a_third_of_the_bytes_and_resume(detection_experiment, tmp_path):

@@ -20,8 +20,9 @@ from tests.support.meddling import Meddling
 class Kits:
     def __init__(self, experiment, folder, host="localhost"):
         self.experiment, self.path = experiment, folder
-        self.sites = sorted(fedsilo.provision(host, folder, experiment=experiment))
+        fedsilo.provision(host, folder, experiment=experiment)
         self.coordinator = CoordinatorKit(folder / "coordinator")
+        self.sites = list(self.coordinator.members().sites)
 
     def edit(self, changes, *sites):
         for site in sites or self.sites:

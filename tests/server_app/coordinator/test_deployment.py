@@ -164,11 +164,11 @@ def test_an_unknown_key_a_wrong_ca_and_a_revoked_site_are_refused(deployment, tm
 
     fedsilo.enrol(centre, kit / "site.pub")
     fedsilo.provision(deployment.coordinator.members().address, tmp_path / "other")
-    fedsilo.join(tmp_path / "other/coordinator", kit)
+    shutil.copy(tmp_path / "other/coordinator/federation.toml", kit)
     with pytest.raises(UserError, match="vouches for"):
         fedsilo.site(kit)
 
-    fedsilo.join(centre, kit)
+    shutil.copy(centre / "federation.toml", kit)
     wait_for(lambda: "late may connect" in deployment.output("coordinator"))
     late = processes.start("site", kit)
     try:
@@ -235,7 +235,9 @@ def test_three_sites_train_a_captioner_and_give_away_no_marker(deployment, tmp_p
     assert not (tmp_path / "ran").exists()
     assert "the error 'internal'" in (tmp_path / "real/run.log").read_text()
     for site in deployment.sites:
-        assert f"ValueError: {tmp_path}" in (log := (deployment.path / site / "site.log").read_text())
+        assert f"ValueError: {tmp_path}" in (
+            log := (deployment.path / site / "site.log").read_text()
+        )
         assert MARKER in log
     kept = [*deployment.coordinator.path.rglob("*"), *(tmp_path / "real").rglob("*")]
     heard += [path.read_bytes() for path in kept if path.is_file()]
@@ -248,7 +250,9 @@ def test_a_run_that_another_account_submits_on_loopback_never_starts(deployment,
     control = Control(deployment.coordinator.superlink()[0], deployment.coordinator.members().ca)
     control.start_run(BUNDLE | {"server_app/app.py": planted})
     time.sleep(3)  # Flower's own executor looks every second
-    [superlink] = [p for p in deployment.processes["coordinator"].children() if "nginx" not in p.name()]
+    [superlink] = [
+        p for p in deployment.processes["coordinator"].children() if "nginx" not in p.name()
+    ]
     assert not superlink.children()
     assert not (tmp_path / "ran").exists()
 
@@ -282,9 +286,11 @@ def test_a_run_outlasts_kill_9_of_a_site_of_the_coordinator_and_of_itself(deploy
     finally:
         processes.kill([run])
     result = processes.fedsilo(*command, stdout=subprocess.DEVNULL)
-    assert (result.returncode, "continuing after round" in result.stderr) == (0, True), result.stderr
+    assert (result.returncode, "continuing after round" in result.stderr) == (0, True), (
+        result.stderr
+    )
 
-    unbroken = dict(rounds=5, seed=1) | {"local-steps": 6, "exchange.masking": True}
+    unbroken = {"rounds": 5, "seed": 1, "local-steps": 6, "exchange.masking": True}
     fedsilo.run(deployment.experiment, tmp_path / "unbroken", unbroken, in_process=True)
     assert same_weights(tmp_path / "broken", tmp_path / "unbroken")
     assert {row.get("status", "ok") for row in metrics(tmp_path / "broken")} == {"ok"}

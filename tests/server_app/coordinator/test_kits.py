@@ -24,7 +24,7 @@ def test_each_kit_holds_one_private_key_that_only_its_owner_can_read(tmp_path):
     assert len({path.read_bytes() for path in keys}) == 4
     for path in keys:
         assert (path.stat().st_mode & 0o777, path.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-        assert Members.read(path.with_name("federation.toml")).fingerprints == fingerprints
+        assert Members.read(path.with_name("federation.toml")).all_fingerprints == fingerprints
         [unit] = path.parent.glob("*.service")
         assert f' "{path.parent}"\n' in unit.read_text()
 
@@ -52,6 +52,7 @@ def test_only_kits_of_too_few_sites_to_mask_allow_single_updates(tmp_path, sites
         ("localhost; return 200", "A", "HOST:PORT"),
         ("localhost", "A,../B", "cannot be called"),
         ("localhost", "A,Coordinator", "cannot be called"),
+        ("localhost", "A,B ", "single spaces"),
         ("localhost", "A,a", "only in case"),
         ("localhost", "A,A", "two sites"),
     ],
@@ -80,9 +81,28 @@ def test_a_hospital_makes_its_own_key_and_hands_over_the_public_half(tmp_path):
     key, file = (kit / "site.key").read_bytes(), (kit / "site.toml").read_bytes()
     assert fedsilo.join(centre / "federation.toml", kit) == own
     assert ((kit / "site.key").read_bytes(), (kit / "site.toml").read_bytes()) == (key, file)
-    assert SiteFolder(kit).members().fingerprints == own
+    assert SiteFolder(kit).members().all_fingerprints == own
     assert [path.name for path in private_files(tmp_path / "centre")] == ["ca.key"]
-    assert fedsilo.revoke(centre, "St Mary") == {}
+    assert fedsilo.revoke(centre, "St Mary").keys() == {"coordinator"}
+
+
+def test_a_kit_is_made_in_place_and_keeps_to_its_coordinator(tmp_path, monkeypatch):
+    for name in ("ours", "theirs"):
+        fedsilo.provision("localhost", tmp_path / name)
+    (kit := tmp_path / "kit").mkdir()
+    monkeypatch.chdir(kit)
+    shutil.copy(tmp_path / "ours/coordinator/federation.toml", kit)
+    fedsilo.join("federation.toml", ".", "A")
+    assert kit.samefile(".")
+    with pytest.raises(UserError, match="another coordinator"):
+        fedsilo.join(tmp_path / "theirs/coordinator", kit)
+    lines = (kit / "federation.toml").read_text().splitlines()
+    (mailed := tmp_path / "mailed.toml").write_text("\r\n".join(f"  {line}" for line in lines))
+    fedsilo.join(mailed, kit)
+    for words, kept in {"whole certificate": lines[:6] + lines[8:], "no `ca`": lines[:3]}.items():
+        mailed.write_text("\n".join(kept))
+        with pytest.raises(UserError, match=words):
+            fedsilo.join(mailed, kit)
 
 
 def test_a_name_is_bound_to_one_key(tmp_path):
