@@ -1,13 +1,12 @@
 """What a site holds: its own data, a part of a shared data set, or several sites' data pooled."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from data.dataset import Dataset, Sample, SiteData
-from data.images import read_unlabelled
+from data.dataset import Dataset, Sample, SiteData, Source
 from data.overlap import apart_from_training
 from data.partition import Parts, Split, split_into_silos
+from data.target import read_target
 from fedsilo_core.errors import UserError
 from models.task import Task
 
@@ -42,9 +41,9 @@ class SiloReader:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._partitions: dict[str, Parts] = {}
-        self._targets: dict[Path | None, list[Sample]] = {None: []}
+        self._targets: dict[str, list[Sample]] = {"": []}
 
-    def silo(self, name: str, data: SiloData, target: Path | None = None) -> Silo:
+    def silo(self, name: str, data: SiloData, target: Source | None = None) -> Silo:
         train, val = self._own(data)
         if data.pooled_with is not None:
             others = [
@@ -52,9 +51,10 @@ class SiloReader:
             ]
             train, val = train.subset(train.samples + others), None
         train = replace(train, notes=train.notes + self._task.training_notes(train))
-        if target and target not in self._targets:
-            self._targets[target] = read_unlabelled(target).samples
-        return Silo(name, train, val, self._targets[target])
+        key = target.model_dump_json() if target else ""
+        if target and key not in self._targets:
+            self._targets[key] = read_target(target).samples
+        return Silo(name, train, val, self._targets[key])
 
     def parts(self, data: SiteData, split: Split) -> Parts:
         key = data.model_dump_json(include=set(SiteData.model_fields))

@@ -18,7 +18,7 @@ from fedsilo_core.files import FORMAT, PARTIAL, check_format, read_toml
 from fedsilo_core.hardware import DeviceChoice
 from fedsilo_core.keys import PrivateKey, read_key
 from fedsilo_core.logs import LogFile, logging_to
-from fedsilo_core.settings import Count, UserPath
+from fedsilo_core.settings import Count
 from fedsilo_core.wire import Damaged, Groups, Packet, Tensors, unpack
 
 SITE_FILE, LOG, PROGRESS, STATE = "site.toml", "site.log", "progress.json", "state"
@@ -31,7 +31,7 @@ class SiteFile(SiloData):
 
     format: Count = FORMAT
     name: Annotated[str, Field(min_length=1)]
-    target: UserPath | None = None
+    target: Source | None = None
     target_test: Source | None = None
     """If given, the site scores its own models on it after each round."""
     target_rename: dict[str, str] = {}

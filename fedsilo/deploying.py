@@ -114,7 +114,7 @@ def _data_of(name: str | Path, chosen: Sequence[str], out: Path) -> dict[str, di
     if strangers := set(chosen) - experiment.sites.keys():
         raise UserError(unknown_name("site of the experiment:", min(strangers), experiment.sites))
     write_demo_data(experiment, make_task(experiment.spec))
-    target = {"target": str(path)} if (path := experiment.target.unlabelled) else {}
+    target = {"target": source.dump()} if (source := experiment.target.unlabelled) else {}
     return {
         site: data.model_dump(mode="json", by_alias=True, exclude_defaults=True) | target
         for site, data in experiment.sites.items()

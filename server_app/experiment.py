@@ -21,7 +21,7 @@ MOST_SITES_CROSS_SCORED = 8  # N sites cost as much as N further rounds of scori
 class Target(Settings):
     """The domain that the model is for. Its labels are for reporting only."""
 
-    unlabelled: UserPath | None = None
+    unlabelled: Source | None = None
     test: Source | None = None
     train: Source | None = None
     """For the oracle of a comparison only."""

@@ -10,7 +10,7 @@ from torch import nn
 
 from client_app.messages import HELLO, LEAST_COHORT, Fault, Request, digests
 from data.dataset import Dataset
-from data.images import read_unlabelled
+from data.target import read_target
 from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.files import replacing_folder
 from fedsilo_core.hardware import choose_device, has_bfloat16
@@ -49,7 +49,7 @@ class Opening:
 
         write_demo_data(experiment, task)
         target = experiment.target
-        unlabelled = _reported(read_unlabelled(target.unlabelled)) if target.unlabelled else []
+        unlabelled = _reported(read_target(target.unlabelled)) if target.unlabelled else []
         self.target_test = _reported(task.read(target.test, target.rename)) if target.test else []
 
         work = Workspace(

@@ -6,15 +6,14 @@ the user learns of every problem at once.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from client_app.silo import SiloData, SiloReader
 from data.boxes.formats import read_boxes
 from data.dataset import RESERVED_NAME, Dataset, SiteData, Source
-from data.images import read_unlabelled
 from data.overlap import apart_from_training
 from data.reports import read_reports
+from data.target import read_target
 from fedsilo.checking.result import Check, CheckedSet
 from fedsilo_core.errors import UserError
 from models import captioner, detector
@@ -41,10 +40,14 @@ class Survey:
         if val:
             self._found.sets.append(CheckedSet(name, "val", (data.val or data.train).path, val))
 
-    def target(self, unlabelled: Path | None, test: Source | None, rename: dict[str, str]) -> None:
+    def target(
+        self, unlabelled: Source | None, test: Source | None, rename: dict[str, str]
+    ) -> None:
         if unlabelled:
             images = self._unlabelled(unlabelled)
-            self._found.sets.append(CheckedSet(RESERVED_NAME, "unlabelled", unlabelled, images))
+            self._found.sets.append(
+                CheckedSet(RESERVED_NAME, "unlabelled", unlabelled.path, images)
+            )
         if test:
             labelled = self._labelled(RESERVED_NAME, test, rename)
             self._found.sets.append(CheckedSet(RESERVED_NAME, "test", test.path, labelled))
@@ -78,11 +81,11 @@ class Survey:
                 return self._task.read(source, rename)
         return self._lenient(source, rename)
 
-    def _unlabelled(self, folder: Path) -> Dataset[Any]:
+    def _unlabelled(self, source: Source) -> Dataset[Any]:
         with noting_refusal(self._found, RESERVED_NAME):
             if self._task:
-                return read_unlabelled(folder)
-        return _leniently(lambda: read_unlabelled(folder, strict=False))
+                return read_target(source)
+        return _leniently(lambda: read_target(source, strict=False))
 
     def _lenient(self, source: Source, rename: Mapping[str, str]) -> Dataset[Any]:
         readers: dict[str | None, Callable[[], Dataset[Any]]] = {

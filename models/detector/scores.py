@@ -63,7 +63,10 @@ def _coco_precision(
 
 
 def _voc_ap50(found: Sequence[Found], samples: Sequence[BoxSample], label: int) -> float:
-    """The area under the precision envelope (VOC 2010), with crowds treated as `difficult`."""
+    """The area under the precision envelope (VOC 2010).
+
+    `difficult` objects follow VOC's rule. It has none for regions, which therefore follow COCO's.
+    """
     scores, hits, positives = [], [], 0
     for detections, sample in zip(found, samples, strict=True):
         boxes, crowd = sample.boxes[sample.labels == label], sample.crowd[sample.labels == label]
@@ -73,16 +76,28 @@ def _voc_ap50(found: Sequence[Found], samples: Sequence[BoxSample], label: int) 
         hit, counts = np.zeros(len(ours), bool), np.ones(len(ours), bool)
         if len(boxes):
             iou = _voc_iou(detections.boxes[ours], boxes)
+            iou[:, crowd & (not sample.difficult)] = 0
             match = np.where(iou.max(1) > 0.5, iou.argmax(1), -1)
             matched, first = np.unique(match, return_index=True)
             hit[first[matched >= 0]] = True
-            counts = ~((match >= 0) & crowd[match])
+            if sample.difficult:
+                counts = ~((match >= 0) & crowd[match])
+            else:
+                counts = hit | ~_within(detections.boxes[ours], boxes[crowd])
         scores.append(detections.scores[ours][counts].round(3))
         hits.append(hit[counts])
     hit = np.concatenate(hits)[np.argsort(-np.concatenate(scores), kind="stable")]
     precision = hit.cumsum() / np.arange(1, len(hit) + 1)
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     return float(envelope[hit].sum() / positives)
+
+
+def _within(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """Whether at least half of each box lies in one of the regions."""
+    a, b = boxes[:, None], regions[None]
+    extent = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+    shared = extent.clip(min=0).prod(-1)
+    return np.asarray((2 * shared >= (a[..., 2:] - a[..., :2]).prod(-1)).any(1))
 
 
 def _voc_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:

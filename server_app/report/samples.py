@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from client_app.silo import SiloReader
-from data.images import read_image, read_unlabelled
+from data.images import read_image
+from data.target import read_target
 from fedsilo_core.files import read_json, write_json
 from fedsilo_core.hardware import choose_device
 from models.saved import open_model
@@ -60,7 +61,7 @@ def places(experiment: Experiment, task: Task) -> Iterator[tuple[str, list[Any]]
     if target.test:
         yield TARGET, task.read(target.test, target.rename).samples
     elif target.unlabelled:
-        yield TARGET, read_unlabelled(target.unlabelled).samples
+        yield TARGET, read_target(target.unlabelled).samples
     for name, data in experiment.sites.items():
         if val := reader.silo(name, data).val:
             yield name, val.samples

@@ -131,7 +131,9 @@ def test_a_site_that_missed_the_final_model_gets_it_when_the_run_is_repeated(kit
 
 
 def test_the_target_must_be_the_servers_if_the_site_uses_it(kits, tmp_path):
-    other = shutil.copytree(read_toml(kits.path / "tunnel/site.toml")["target"], tmp_path / "t")
+    other = shutil.copytree(
+        read_toml(kits.path / "tunnel/site.toml")["target"]["path"], tmp_path / "t"
+    )
     kits.edit({"target": str(other)}, "tunnel")
     teacher = QUICK | {"adaptation": "probabilistic-teacher"}
     kits.run(tmp_path / "copy", teacher)

@@ -72,6 +72,20 @@ def test_an_ignored_region_need_not_be_found_and_finding_it_is_no_mistake(tmp_pa
     assert [result["ap50"], result["ap50_voc"]] == pytest.approx([expected] * 2)
 
 
+@with_ignored_regions
+def test_a_small_detection_within_an_ignored_region(tmp_path, form):
+    result = scores(street(tmp_path, form, True), (0, (50, 5, 60, 15)), (0, CAR), (1, PERSON))
+    assert result["ap50"] == pytest.approx(100)
+    assert result["ap50_voc"] == pytest.approx(75 if form == "voc" else 100)  # VOC's own rule
+
+
+def test_a_region_over_an_object_does_not_take_its_detection(tmp_path):
+    region = (2, 4, 22, 18)
+    path = WRITERS["kitti"](tmp_path, [Scene("a", [Box("car", CAR), Box("", region, True)])])
+    result = scores(read(path).samples, (0, region))
+    assert [result["ap50"], result["ap50_voc"]] == pytest.approx([100, 100])
+
+
 def test_a_batch_of_images_without_boxes_trains(tmp_path):
     task = tiny_task()
     path = write_yolo(tmp_path, [Scene("a", []), Scene("b", []), Scene("c", [Box("car", CAR)])])

@@ -1,6 +1,5 @@
 """The published detection experiments, on a few synthetic scenes in the real data's layout."""
 
-import runpy
 import shutil
 from pathlib import Path
 
@@ -35,10 +34,7 @@ def folder(tmp_path_factory):
     for split, city in (("val", "lindau"), ("train", "aachen")):
         scenes = [scene._replace(attributes={"city": city}) for scene in random_scenes(2, 3)]
         write_cityscapes(folder / "data/cityscapes", scenes, split)
-        labels = write_bdd_2018(folder / "data/bdd100k", drives, split)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sys.argv", ["", str(labels), str(folder / "data/bdd100k/daytime")])
-        runpy.run_path(str(folder / "link_daytime.py"))
+        write_bdd_2018(folder / "data/bdd100k", drives, split)
     return folder
 
 
@@ -56,5 +52,6 @@ def test_an_example_resolves_and_finds_its_data_for_every_row(folder, name):
         silo = SiloReader(task).silo(site, design.experiment.sites[site], target.unlabelled)
         trained[design.name] = len(silo.train.samples)
         assert len(silo.target) == (0 if name == "fedavg" else 2)
+        assert not any(hasattr(sample, "boxes") for sample in silo.target)
     oracle = {"oracle": 2} if name == "fedavg" else {}
     assert trained == {"cityscapes alone": 3, "kitti alone": 4, "pooled": 7, **oracle}
