@@ -13,12 +13,9 @@ in the length and in the batch, so the estimate errs in the baseline's favour.
 
 import argparse
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +23,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional as F
 
 from benchmarks.captioner_formulas import PlainCaptioner
+from benchmarks.timing import Row, Timer, print_rows
 from data.reports import ReportSample
 from fedsilo_core.hardware import Precision, autocast, choose_device
 from models.captioner.learner import CaptionerLearner
@@ -42,43 +40,6 @@ from models.task import Batch, TaskSpec
 # four has 79.
 TRAINED_TOKENS, USUAL_TOKENS = 80, 50
 SEARCHED_IMAGES = 16
-
-
-class Row(NamedTuple):
-    """Seconds, or GiB where the name says so."""
-
-    name: str
-    ours: float
-    baseline: float
-
-
-@dataclass(frozen=True)
-class Timer:
-    device: torch.device
-    clock: Callable[[], float]
-
-    def __call__(self, work: Callable[[], object], warm_ups: int = 0, repeats: int = 1) -> float:
-        """The median. A GPU is always warmed up, as it can afford it."""
-        if self.device.type == "cuda":
-            warm_ups, repeats = max(warm_ups, 2), max(repeats, 5)
-        marks = [self._now()]
-        for _ in range(warm_ups + repeats):
-            work()
-            marks.append(self._now())
-        return statistics.median(marks[i + 1] - marks[i] for i in range(warm_ups, len(marks) - 1))
-
-    def peak_gib(self) -> float:
-        """Of the GPU's memory, since the last call."""
-        if self.device.type != "cuda":
-            return math.nan
-        peak = torch.cuda.max_memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        return peak / 2**30
-
-    def _now(self) -> float:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
-        return self.clock()
 
 
 def build(preset: str, device: torch.device) -> tuple[Captioning, Captioner]:
@@ -213,11 +174,7 @@ def main() -> None:
     options = parser.parse_args()
     device = choose_device(options.device)
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
-    print("| Work | Ours, s | Baseline, s | Ratio |\n|---|---|---|---|")
-    for row in measure(device, time.process_time if options.cpu_time else time.perf_counter):
-        print(
-            f"| {row.name} | {row.ours:.3f} | {row.baseline:.3f} | {row.baseline / row.ours:.1f} |"
-        )
+    print_rows(measure(device, time.process_time if options.cpu_time else time.perf_counter))
     half, full = estimated_gib("bfloat16"), estimated_gib("float32")
     print(f"\n`paper` needs an estimated {half:.1f} GiB in bfloat16 and {full:.1f} GiB in float32.")
 

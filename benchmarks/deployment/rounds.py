@@ -26,6 +26,7 @@ import psutil
 import tomli_w
 
 import fedsilo
+from benchmarks.timing import Row, print_rows
 from fedsilo_core.files import read_toml
 from models.registry import make_task
 from models.roles import moving_keys
@@ -133,25 +134,28 @@ def moving_shapes(task, settings, folder):
     return {key: list(tensors[key].shape) or [1] for key in moving_keys(built.roles(model))}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", default="paper")
-    settings = {"preset": parser.parse_args().preset, "model.pretrained": False, "rounds": ROUNDS}
-    settings |= {"report.samples": 0}
+def measure(preset):
+    settings = {"preset": preset, "model.pretrained": False, "rounds": ROUNDS, "report.samples": 0}
     for task in ("detection", "captioning"):
         with tempfile.TemporaryDirectory() as temporary:
             kits = Path(temporary)
-            sites = fedsilo.provision(f"localhost:{free_port()}", kits, experiment=f"demo-{task}")
+            fedsilo.provision(f"localhost:{free_port()}", kits, experiment=f"demo-{task}")
+            sites = list(CoordinatorKit(kits / "coordinator").members().sites)
             shapes = moving_shapes(task, settings, kits)
-            count = sum(map(math.prod, shapes.values()))
             plain, masked = ours(task, settings, kits, sites)
             baseline = stock(shapes, kits, sites)
-        print(
-            f"{task}: {count / 1e6:.1f}M values in {len(shapes)} tensors; a round takes "
-            f"{plain:.1f} s, stock {baseline:.1f} s, ratio {baseline / plain:.1f}; masked "
-            f"{masked:.1f} s, which adds {(masked - plain) / count * 1e6:.3f} s a million",
-            flush=True,
+        millions = sum(map(math.prod, shapes.values())) / 1e6
+        yield Row(
+            f"A round of {task}: {millions:.1f}M values, {len(shapes)} tensors", plain, baseline
         )
+        added = (masked - plain) / millions
+        yield Row(f"The same, masked, which adds {added:.3f} s a million", masked, baseline)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--preset", default="paper")
+    print_rows(measure(parser.parse_args().preset))
 
 
 if __name__ == "__main__":
