@@ -20,11 +20,13 @@ def compare(
     seeds: int = 3,
     baselines: bool = False,
     in_process: bool = False,
+    ray_address: str | None = None,
 ) -> Comparison:
     """Run every combination of `vary` with each seed, or continue that in `out`.
 
     `vary` and `settings` have dotted keys: `{"strategy": ["fedavg", "fada"]}`. A mistake raises
     `UserError` before anything trains. A run that fails stops no other, and is in `.failed`.
+    `in_process` and `ray_address` are as for `run`.
     """
     if seeds < 1:
         raise UserError(f"a comparison needs at least one seed, not {seeds}")
@@ -32,4 +34,4 @@ def compare(
     designs = design_arms(experiment, vary or {}, settings or {}, folder)
     if baselines:
         designs += design_baselines(designs)
-    return run_comparison(designs, seeds, folder, in_process=in_process)
+    return run_comparison(designs, seeds, folder, in_process=in_process, ray_address=ray_address)

@@ -41,23 +41,26 @@ def run(
     *,
     coordinator: str | Path | None = None,
     in_process: bool = False,
+    ray_address: str | None = None,
 ) -> Run:
     """Run an experiment file or a demo to its end, or continue it in `out`.
 
     `settings` overrides the file, with dotted keys: `{"training.learning-rate": 1e-3}`.
     With the kit of a `coordinator`, its real sites train, and otherwise simulated ones.
     `in_process` gives the same result without Flower and Ray, one site after another.
+    With `ray_address`, as HOST:PORT, the simulated sites train on that Ray cluster.
     Raises `UserError` for a mistake, and `RunFailed` if the run cannot finish.
     """
     folder = RunFolder(Path(out).expanduser().resolve() if out else new_run_path(experiment))
-    if coordinator and in_process:
-        raise UserError("--in-process simulates the sites, so it cannot go with --coordinator")
+    if coordinator and (in_process or ray_address):
+        option = "--in-process" if in_process else "--ray-address"
+        raise UserError(f"{option} simulates the sites, so it cannot go with --coordinator")
     try:
         if coordinator:
             _run_deployed(experiment, settings or {}, folder, Path(coordinator))
         else:
             job = load_experiment(experiment, settings or {}, folder.path), folder
-            [failure] = simulate([job], in_process=in_process)
+            [failure] = simulate([job], in_process=in_process, ray_address=ray_address)
             if failure:
                 raise failure
     except KeyboardInterrupt:

@@ -2,9 +2,11 @@
 
 import functools
 import logging
+import os
 import sys
 from pathlib import Path
 
+import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
@@ -12,7 +14,7 @@ from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.logs import log, logging_to
 from server_app.experiment_file import load_experiment
 from server_app.grid import GridTransport
-from server_app.jobs import Mailbox
+from server_app.jobs import Mailbox, Seat
 from server_app.run_folder import RunFolder, new_run_path
 from server_app.runner import run_experiment
 from server_app.transport import WorkerLost
@@ -31,14 +33,24 @@ def main(grid: Grid, context: Context) -> None:
 
 def _serve_launcher(grid: Grid, mailbox: Mailbox) -> None:
     with logging_to(mailbox):
-        for experiment, folder in mailbox.jobs():
+        for (experiment, folder), seat in mailbox.jobs():
+            _keep_to(seat, experiment.resources.cpus_per_client or 1)
             try:
-                run_experiment(experiment, folder, functools.partial(GridTransport, grid))
+                connect = functools.partial(GridTransport, grid, clients=seat.clients)
+                run_experiment(experiment, folder, connect)
                 mailbox.report(None)
             except (UserError, RunFailed) as failure:
                 mailbox.report(failure)
                 if isinstance(failure, WorkerLost):
                     return
+
+
+def _keep_to(seat: Seat, threads: int) -> None:
+    """The server computes while the sites wait, so it takes one client's threads."""
+    torch.set_num_threads(threads)
+    os.environ["RAYON_NUM_THREADS"] = str(threads)
+    if seat.card is not None and torch.cuda.is_available():
+        torch.cuda.set_device(seat.card)
 
 
 def _run_bare(grid: Grid, name: str, out: str) -> None:

@@ -1,6 +1,7 @@
 """The transport over Flower's Grid, in a simulation."""
 
 import itertools
+import math
 import tempfile
 import time
 from collections import defaultdict, deque
@@ -35,7 +36,9 @@ class GridTransport(Transport):
     Like a real one, a site takes one message at a time: a hung site holds one worker, not all.
     """
 
-    def __init__(self, grid: Grid, site_folders: Path) -> None:
+    def __init__(self, grid: Grid, site_folders: Path, clients: int | None = None) -> None:
+        """At most `clients` messages are under way, though a cluster may have more workers."""
+        self._clients = clients or math.inf
         self._grid = grid
         self._folders = site_folders
         self._sent = itertools.count()
@@ -44,7 +47,7 @@ class GridTransport(Transport):
 
     def send(self, site: str, packet: Packet) -> Ticket:
         self._queues[site].append(ticket := Ticket(site, packet))
-        self._push_next(site)
+        self._push_waiting()
         return ticket
 
     def poll(self, ticket: Ticket) -> Packet | None:
@@ -60,7 +63,7 @@ class GridTransport(Transport):
                 raise WorkerLost("a Ray worker died, perhaps for lack of memory")
             answered = self._under_way.pop(message.metadata.reply_to_message_id)
             self._queues[answered.site].popleft()
-            self._push_next(answered.site)
+            self._push_waiting()
             packet = from_records(message.content)
             if answered is ticket:
                 reply = packet
@@ -72,10 +75,16 @@ class GridTransport(Transport):
     def forget(self, ticket: Ticket) -> None:
         ticket.wanted = False
 
-    def _push_next(self, site: str) -> None:
-        if not self._queues[site] or (ticket := self._queues[site][0]).unsent is None:
-            return
-        records = to_records(ticket.unsent, {SIMULATED_FOLDER: str(self._folders / site)})
+    def _push_waiting(self) -> None:
+        for queue in self._queues.values():
+            if queue and (packet := queue[0].unsent) is not None and self._has_room():
+                self._push(queue[0], packet)
+
+    def _has_room(self) -> bool:
+        return len(self._under_way) < self._clients
+
+    def _push(self, ticket: Ticket, packet: Packet) -> None:
+        records = to_records(packet, {SIMULATED_FOLDER: str(self._folders / ticket.site)})
         nodes = self._nodes()
         message = Message(
             records, nodes[next(self._sent) % len(nodes)], "train", ttl=MESSAGE_LIFETIME

@@ -42,7 +42,7 @@ class Comparison:
 
 
 def run_comparison(
-    designs: Sequence[Design], seeds: int, out: Path, *, in_process: bool
+    designs: Sequence[Design], seeds: int, out: Path, *, in_process: bool, ray_address: str | None
 ) -> Comparison:
     """Seed by seed, so that an interrupted comparison has whole pairs to show."""
     _require_own_folder(out)
@@ -57,7 +57,7 @@ def run_comparison(
         )
         outcomes: dict[Path, Outcome] = {}
         try:
-            results = simulate(jobs, in_process=in_process)
+            results = simulate(jobs, in_process=in_process, ray_address=ray_address)
             outcomes = {run.path: result for (_, run), result in zip(jobs, results, strict=True)}
         finally:
             arms = [_arm(d, own, outcomes) for d, own in zip(designs, by_arm, strict=True)]

@@ -1,11 +1,15 @@
-"""Runs a SuperLink and one `flwr run`, and ends all that they started when its input closes.
+"""Runs a SuperLink, Ray and one `flwr run`, and ends all that they started when its input closes.
 
 The launcher holds the other end of that pipe, so even `kill -9` of it leaves nothing running.
-Usage: python guardian.py FOLDER PORT FLWR_RUN_ARGUMENT…
+The SuperLink starts at once, and the rest when a line of JSON has come with their commands.
+Usage: python guardian.py FOLDER PORT
 """
 
 import contextlib
+import io
+import json
 import os
+import queue
 import shutil
 import signal
 import socket
@@ -13,25 +17,37 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import Any
 
 import psutil
 
 _SECONDS_TO_START = 120
 
 
-def serve(port: str, arguments: list[str], released: threading.Event) -> None:
-    superlink = subprocess.Popen(
-        ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1", "--port", port],
-        stdin=subprocess.DEVNULL,
-    )
-    deadline = time.monotonic() + _SECONDS_TO_START
-    while superlink.poll() is None and not _is_listening(int(port)):
-        if released.wait(0.05) or time.monotonic() > deadline:
-            return
-    if superlink.poll() is None:
-        run = subprocess.Popen(["flwr", "run", *arguments], stdin=subprocess.DEVNULL)
-        while run.poll() is None and superlink.poll() is None and not released.is_set():
-            time.sleep(0.05)
+def serve(port: str, orders: queue.Queue[dict[str, Any]], released: threading.Event) -> None:
+    superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+    started = [_start([*superlink, "--port", port])]
+
+    def wait(is_over: Callable[[], bool]) -> bool:
+        """False if it never will be."""
+        while not is_over():
+            if released.wait(0.05) or any(process.poll() is not None for process in started):
+                return False
+        return True
+
+    if not wait(lambda: not orders.empty()):
+        return
+    order, deadline = orders.get(), time.monotonic() + _SECONDS_TO_START
+    if order["ray"]:
+        started.append(_start(order["ray"], **order["workers"]))
+    if wait(lambda: _is_listening(int(port)) or time.monotonic() > deadline):
+        started.append(_start(order["run"]))
+        wait(lambda: False)
+
+
+def _start(command: list[str], **variables: str) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, env=os.environ | variables)
 
 
 def end_session(session: int) -> None:
@@ -63,17 +79,21 @@ def _is_listening(port: int) -> bool:
 
 
 def main() -> None:
-    folder, port, *arguments = sys.argv[1:]
+    folder, port = sys.argv[1:]
+    orders: queue.Queue[dict[str, Any]] = queue.Queue()
     released = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: released.set())
 
-    def wait_for_release() -> None:
-        os.read(0, 1)
-        released.set()
+    def listen() -> None:
+        try:
+            for line in io.FileIO(0):  # sys.stdin's lock would be held at exit
+                orders.put(json.loads(line))
+        finally:
+            released.set()
 
-    threading.Thread(target=wait_for_release, daemon=True).start()
+    threading.Thread(target=listen, daemon=True).start()
     try:
-        serve(port, arguments, released)
+        serve(port, orders, released)
     finally:
         end_session(os.getsid(0))
         # Otherwise the launcher is still there: it reads Flower's last words, then cleans up.

@@ -41,7 +41,8 @@ class Display(logging.Handler):
         self._first: tuple[float, float] | None = None
 
     def follow(self, job: Job) -> None:
-        self._job, self._since, self._first = job, time.time(), None
+        if job is not self._job:
+            self._job, self._since, self._first = job, time.time(), None
 
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING

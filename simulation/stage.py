@@ -11,10 +11,20 @@ import tomli_w
 
 from fedsilo_core.digest import ROOT
 from server_app.superlinks import QUIET
+from simulation.machine import VISIBLE_GPUS, allotted_gpus
 
 CONNECTION = "fedsilo"
-# Otherwise glibc gives each step's activations back to the system, and faults them in again.
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
+"""The variables that size the thread pools of PyTorch, NumPy, the tokenizer and the box scores."""
+_BRISK = {
+    "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
+    # Flower's workers have an environment of their own, so those started ahead are never used.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    # At Ray's 15, any other process takes a core from one thread, and the rest wait for it.
+    "RAY_worker_niceness": "0",
+}
+_LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 def copy_app(folder: Path) -> None:
@@ -30,10 +40,16 @@ def copy_app(folder: Path) -> None:
             shutil.copy(source, copy)
 
 
-def private_environment(folder: Path, port: int) -> dict[str, str]:
+def quiet_environment(*, own_ray: bool) -> dict[str, str]:
+    """An existing cluster must reach this machine, so only our own Ray is kept on loopback."""
+    return {name: value for name, value in QUIET.items() if own_ray or name != _LOOPBACK_ONLY}
+
+
+def private_environment(folder: Path, port: int, *, own_ray: bool) -> dict[str, str]:
     """Flower and Ray get a home of their own in `folder`; the model cache stays the user's.
 
-    Ray asks cloud metadata addresses about the machine unless its home has a cluster file.
+    Ray asks cloud metadata addresses about the machine unless its home has a cluster file. A
+    driver of an existing cluster does not, and may need the token in the user's home.
     """
     home = folder / "home"
     (home / ".flwr").mkdir(parents=True)
@@ -49,12 +65,12 @@ def private_environment(folder: Path, port: int) -> dict[str, str]:
     direct = ["127.0.0.1,localhost", os.environ.get("no_proxy"), os.environ.get("NO_PROXY")]
     return {
         "XDG_CACHE_HOME": str(Path.home() / ".cache"),
-        **_KEEP_FREED_MEMORY,
+        **_BRISK,
         **inherited,
-        **QUIET,
-        "HOME": str(home),
+        **quiet_environment(own_ray=own_ray),
+        **({"HOME": str(home), "RAY_TMPDIR": str(folder)} if own_ray else {}),
+        **({} if (gpus := allotted_gpus()) is None else {VISIBLE_GPUS: gpus}),
         "FLWR_HOME": str(home / ".flwr"),
-        "RAY_TMPDIR": str(folder),
         "PATH": os.pathsep.join([*programs, os.environ.get("PATH", "")]),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in search),
         "PYTHONUSERBASE": sysconfig.get_config_var("userbase"),

@@ -24,4 +24,7 @@ SetOption = Annotated[
 InProcessOption = Annotated[
     bool, typer.Option("--in-process", help="Run the sites in turn, without Flower and Ray.")
 ]
+RayAddressOption = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Run the sites on this Ray cluster.")
+]
 DeviceOption = Annotated[Device, typer.Option(help="Where the model runs.")]

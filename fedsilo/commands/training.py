@@ -5,7 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from fedsilo.commands.options import ExperimentArgument, InProcessOption, SetOption
+from fedsilo.commands.options import (
+    ExperimentArgument,
+    InProcessOption,
+    RayAddressOption,
+    SetOption,
+)
 from fedsilo_core.errors import RunFailed
 
 
@@ -19,15 +24,20 @@ def run(
         Path | None, typer.Option(metavar="KIT", help="Train this coordinator's real sites.")
     ] = None,
     in_process: InProcessOption = False,
+    ray_address: RayAddressOption = None,
 ) -> None:
     """Train a federation of simulated or deployed sites."""
-    from fedsilo import running, tables
-    from server_app.experiment_file import parse_override
+    from simulation.flower import head_start
 
-    overrides = dict(map(parse_override, settings or []))
-    finished = running.run(
-        experiment, out, overrides, coordinator=coordinator, in_process=in_process
-    )
+    with head_start(ray_address, wanted=not (in_process or coordinator)):
+        from fedsilo import running, tables
+        from server_app.experiment_file import parse_override
+
+        overrides = dict(map(parse_override, settings or []))
+        finished = running.run(
+            experiment, out, overrides,
+            coordinator=coordinator, in_process=in_process, ray_address=ray_address,
+        )  # fmt: skip
     tables.print_final_scores(finished.summary)
     print(f"The results are in {finished.folder}")
 
@@ -47,6 +57,7 @@ def compare(
         bool, typer.Option("--baselines", help="Add each site alone, pooled data and the oracle.")
     ] = False,
     in_process: InProcessOption = False,
+    ray_address: RayAddressOption = None,
 ) -> None:
     """Train every combination of some settings, and rank them."""
     from fedsilo import comparing, tables
@@ -57,8 +68,9 @@ def compare(
         varied.setdefault(key, []).extend(values)
     overrides = dict(map(parse_override, settings or []))
     comparison = comparing.compare(
-        experiment, varied, out, overrides, seeds=seeds, baselines=baselines, in_process=in_process
-    )
+        experiment, varied, out, overrides,
+        seeds=seeds, baselines=baselines, in_process=in_process, ray_address=ray_address,
+    )  # fmt: skip
     tables.print_ranking(comparison.ranking)
     print(f"The results are in {comparison.folder}; open report.html there")
     if failed := comparison.failed:

@@ -10,9 +10,9 @@ from fedsilo_core.errors import UserError
 from models.detector.task import Detection
 from server_app.experiment_file import parse_variation
 from server_app.federation import Federation
-from simulation import launcher
 from simulation.arms import design_arms
 from simulation.baselines import design_baselines
+from simulation.flower import Flower
 from simulation.results import write_csv
 from tests.support.small_runs import metrics, same_weights
 
@@ -185,8 +185,8 @@ def test_text_is_never_a_formula(tmp_path):
 
 @pytest.mark.flower
 def test_one_start_of_ray_outlives_a_failed_arm(detection_experiment, tmp_path, monkeypatch, capfd):
-    submit, starts = launcher._submit, []
-    monkeypatch.setattr(launcher, "_submit", lambda *args: starts.append(1) or submit(*args))
+    submit, starts = Flower.submit, []
+    monkeypatch.setattr(Flower, "submit", lambda *args: starts.append(1) or submit(*args))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
     (tmp_path / "rule.py").write_text(BROKEN)
