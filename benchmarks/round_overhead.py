@@ -5,6 +5,7 @@
 One client serves the sites in turn, and `local-steps` is chosen so that a round takes about
 `--seconds`. Round 2 is timed, from the end of round 1 to its own: messages, aggregation and the
 checkpoint are in it. Scoring is left out, unless `--scoring` adds the same scoring to both sides.
+The bare loop starts from the same weights, with the same batches, seeds and rates.
 """
 
 import argparse
@@ -19,7 +20,10 @@ import torch
 from client_app.batches import batches
 from client_app.silo import SiloReader
 from fedsilo_core.hardware import choose_device
+from fedsilo_core.seeds import derive_seed
+from fedsilo_core.wire import Tensors
 from models.registry import make_task
+from models.roles import load_tensors
 from server_app.experiment import Experiment
 from server_app.experiment_file import load_experiment
 from server_app.opening import write_demo_data
@@ -48,22 +52,27 @@ class BareLoop:
             experiment.batch_size, experiment.local_steps, task.training.precision,
         )  # fmt: skip
 
-    def train(self, steps: range) -> float:
+    def train(self, steps: range, start: Tensors) -> float:
         """Seconds."""
         work, training, started = self.work, self.work.task.training, time.perf_counter()
         parameters = list(work.parameters().values())
-        optimizer = training.make_optimizer(work.task.parameter_groups(work.model))
         for silo in self.silos:
+            load_tensors(work.model, start)
+            optimizer = training.make_optimizer(work.task.parameter_groups(work.model))
+            rates = [group["lr"] for group in optimizer.param_groups]
             with work.autocast():
                 learner = work.task.learner(work.model.train(), silo.train, {})
             samples = silo.train.samples
             for step, batch in batches(work, silo.name, samples, steps, learner.wants_target):
+                torch.manual_seed(derive_seed(work.seed, silo.name, step, "task"))
                 optimizer.zero_grad()
                 for part in batch.split(training.micro_batch or work.batch_size):
                     with work.autocast():
                         losses = learner.forward(part, step).losses
                     torch.stack([loss.float() for loss in losses.values()]).sum().backward()
                 training.clip(parameters)
+                for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                    group["lr"] = rate * training.rate_factor(step)
                 optimizer.step()
                 learner.after_step(step)
         parameters[0].sum().item()  # waits for a GPU
@@ -71,9 +80,11 @@ class BareLoop:
 
     def decode(self, steps: range) -> None:
         """Leaves the images of these steps in the cache, as training on them would."""
+        work = self.work
         for silo in self.silos:
-            wanted = bool(silo.target)
-            for _ in batches(self.work, silo.name, silo.train.samples, steps, lambda _: wanted):  # noqa: B023
+            for _ in batches(
+                work, silo.name, silo.train.samples, steps, lambda _: bool(work.target)
+            ):
                 pass
         for samples in self.scored:
             self.work.task.images.load(samples)
@@ -99,11 +110,9 @@ def measure(
     with tempfile.TemporaryDirectory() as scratch:
         experiment = _experiment(name, threads, scoring, Path(scratch))
         bare = BareLoop(experiment)
-        bare.train(range(1, 2))
-        a_step = bare.train(range(2, 2 + _STEPS_TO_CALIBRATE)) / _STEPS_TO_CALIBRATE
+        bare.train(range(1, 2), {})
+        a_step = bare.train(range(2, 2 + _STEPS_TO_CALIBRATE), {}) / _STEPS_TO_CALIBRATE
         steps = max(round(seconds / a_step), 1)
-        bare.decode(range(steps))
-        baseline = bare.train(range(steps, 2 * steps)) + bare.score()
 
         folder, started = RunFolder(Path(scratch, "run")), time.time()
         [failure] = simulate([(experiment.changed({"local-steps": steps}), folder)])
@@ -113,6 +122,11 @@ def measure(
         marks = ("sites and their", "round 1/2", "round 2/2")
         opened, first, second = (_logged_at(folder, mark) for mark in marks)
         at_sites = sum(row.get("seconds", 0) for row in folder.read_metrics() if row["round"] == 2)
+
+        start = folder.checkpoints.load(1)
+        bare.decode(range(steps))
+        baseline = bare.train(range(steps, 2 * steps), start.frozen | start.state.model)
+        baseline += bare.score()
     return {
         "ours": second - first,
         "baseline": baseline,

@@ -17,6 +17,7 @@ from simulation.child import in_child
 from simulation.machine import GIB, Card, Machine, free_gpu_memory
 from simulation.plan import (
     MOST_CLIENTS_A_GPU,
+    MOST_CLIENTS_A_RUN,
     MOST_THREADS,
     MOST_THREADS_BESIDE_A_GPU,
     Demand,
@@ -77,7 +78,7 @@ def plan_cluster(demand: Demand, nodes: Sequence[Machine], measure: Measure, add
     widest, least = max((node.cpus for node in nodes), default=0), asked.cpus_per_client or 1
     if widest < least:
         raise UserError(f"no node of the cluster at {address} has {count(least, 'CPU')}")
-    wanted = min(asked.clients or demand.sites, demand.sites)
+    wanted = min(asked.clients or demand.sites, demand.sites, MOST_CLIENTS_A_RUN)
     need = measure() if on_gpus or (wanted > 1 and not asked.clients) else None
 
     def clients_on(node: Machine, cpus: int, a_card: int) -> int:

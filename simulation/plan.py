@@ -15,7 +15,7 @@ MOST_CLIENTS_A_GPU = 4
 MOST_THREADS = 16
 MOST_THREADS_BESIDE_A_GPU = 8  # they only decode images
 _LEAST_THREADS_BESIDE_A_GPU = 2  # before a further run starts
-_MOST_CLIENTS_A_RUN = 32  # Flower has no more messages under way
+MOST_CLIENTS_A_RUN = 32  # Flower has no more messages under way
 _THREAD_SCALING = 0.85  # n threads are about n^0.85 times as fast as one
 _FLOWER_GIB = 1.0  # the SuperLink and Ray's services
 _AMPLE_GIB = {"tiny": 2, "small": 6}
@@ -153,7 +153,7 @@ def _on_cpus(demand: Demand, machine: Machine, wanted: int, footprint: Footprint
     def round_time(clients: int) -> float:
         return float(math.ceil(sites / clients) / threads(clients) ** _THREAD_SCALING)
 
-    clients = min(wanted, sites, _MOST_CLIENTS_A_RUN)
+    clients = min(wanted, sites, MOST_CLIENTS_A_RUN)
     if not asked.clients:
         fitting = [n for n in range(1, clients + 1) if _lanes_that_fit(machine, n, gib)]
         clients = min(fitting, key=round_time, default=1)
@@ -165,7 +165,7 @@ def _on_cpus(demand: Demand, machine: Machine, wanted: int, footprint: Footprint
 
 def _on_gpus(demand: Demand, machine: Machine, wanted: int, footprint: Footprint | None) -> Plan:
     asked = demand.asked
-    clients = min(wanted, demand.sites, _MOST_CLIENTS_A_RUN)
+    clients = min(wanted, demand.sites, MOST_CLIENTS_A_RUN)
     gib = footprint.host if footprint and not asked.clients else 0.0
     while clients > 1 and not _lanes_that_fit(machine, clients, gib):
         clients -= 1

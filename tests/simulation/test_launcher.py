@@ -127,7 +127,7 @@ def test_the_bundle_holds_code_only(checkout):
     with zipfile.ZipFile(next(checkout.glob("*.fab"))) as bundle:
         names = set(bundle.namelist())
     code = {path.relative_to(checkout).as_posix() for path in checkout.glob("*/**/*.py")}
-    assert "data/images.py" in code
+    assert "data/dataset.py" in code
     assert names == code | {"pyproject.toml", ".info/CONTENT"}
 
 

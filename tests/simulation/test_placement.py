@@ -9,15 +9,22 @@ import tempfile
 import weakref
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
+from flwr.supercore.task_identity import TaskIdentity
 
 import fedsilo
+from client_app.records import to_records
 from client_app.session import Session
 from client_app.worker import Worker
 from fedsilo_core.errors import UserError
+from fedsilo_core.wire import Packet
 from models.detector.learner import Teacher
+from server_app.experiment_file import load_experiment
+from server_app.grid import GridTransport
+from server_app.run_folder import RunFolder
 from server_app.superlinks import free_port
 from simulation import guardian, planning, ray_head, stage
 from simulation.footprint import Footprint
@@ -166,3 +173,25 @@ def test_a_worker_keeps_one_model_and_indexes_once(detection_experiment, tmp_pat
     assert len(teachers) == 6
     assert set(alive) == {1}
     assert indexed == ["harbour", "highway", "tunnel"]
+
+
+def test_a_cluster_gets_no_more_messages_than_clients(tmp_path, monkeypatch):
+    for name in ("run_id", "task_id", "node_id"):
+        monkeypatch.setattr(TaskIdentity, f"_{name}", 1)
+    grid = Mock(get_node_ids=lambda: [7], push_messages=Mock(side_effect=[["a"], ["b"], ["c"]]))
+    transport = GridTransport(grid, tmp_path, clients=2)
+    tickets = [transport.send(site, Packet(site, b"")) for site in "abc"]
+    assert grid.push_messages.call_count == 2
+    reply = Mock(has_error=lambda: False, content=to_records(Packet("done", b"")))
+    reply.metadata.reply_to_message_id = "a"
+    grid.pull_messages.return_value = [reply]
+    assert transport.poll(tickets[0]) == Packet("done", b"")
+    assert grid.push_messages.call_count == 3
+
+
+def test_a_demo_is_measured_before_its_folder_holds_a_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    folder = RunFolder(tmp_path / "run")
+    experiment = load_experiment("demo-detection", {}, folder.path)
+    planning._measured([(experiment, folder)], "", lambda _: experiment.demo_data.mkdir() or [1])
+    assert folder.reconcile(experiment).task == "detection"
