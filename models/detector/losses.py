@@ -74,13 +74,17 @@ def teacher_losses(
     """The Probabilistic Teacher's unsupervised terms. Every detection teaches, by its certainty.
 
     As published, what matches no detection is ignored. With `target_background` it is background,
-    and both stages are sampled as they are on labelled images.
+    and both stages are sampled as they are on labelled images. A detection that is more likely
+    background then teaches nothing: on a new domain, many of those are objects.
     """
     targets = formulas.sharpen(pseudo.logits, training.class_temperature)
     class_weights = formulas.class_focal_weight(pseudo.logits, training.entropy_exponent)
     box_weights = formulas.box_focal_weight(pseudo.variances, training.entropy_exponent)
     likeliest = pseudo.logits.argmax(-1)
-    box_weights = box_weights * (likeliest < model.classes)[..., None]
+    is_object = likeliest < model.classes
+    box_weights = box_weights * is_object[..., None]
+    if training.target_background:
+        class_weights = class_weights * is_object
     # As published, the regions' variances also serve the anchors, though their units differ.
     variances = training.box_temperature * pseudo.variances
 
@@ -94,14 +98,16 @@ def teacher_losses(
     iou, match, is_best = scan.anchors.match(pseudo.boxes)
     low, high = training.anchor_iou
     counted = positive = (iou >= high) | is_best
+    anchors, objectness, gaussians = scan.anchors.boxes, scan.objectness, scan.gaussians
     count = training.anchors_sampled
     if training.target_background:
-        rows, drawn = sample(positive, (iou < low) & ~positive, count, _most_positive(count))
-        counted = torch.zeros_like(positive).scatter_(1, rows, drawn)
+        rows, counted = sample(positive, (iou < low) & ~positive, count, _most_positive(count))
+        anchors, match, positive = anchors[rows], take(match, rows), take(positive, rows)
+        objectness, gaussians = take(objectness, rows), take(gaussians, rows)
     objects = take(1 - targets[..., -1], match) * positive
-    by_class = binary_cross_entropy_with_logits(scan.objectness, objects, reduction="none")
+    by_class = binary_cross_entropy_with_logits(objectness, objects, reduction="none")
     by_class = by_class * torch.where(positive, take(class_weights, match), 1)
-    by_box = divergence(match, scan.anchors.boxes, ANCHOR_WEIGHTS, scan.gaussians)
+    by_box = divergence(match, anchors, ANCHOR_WEIGHTS, gaussians)
     losses = {
         "rpn_class": _sum(by_class, counted) / (count * len(match)),
         "rpn_box": _sum(by_box, counted & positive) / (count * len(match)),

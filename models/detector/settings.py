@@ -11,7 +11,7 @@ Zoom = Annotated[Share, Field(gt=0)]
 
 
 class DetectorSettings(Settings):
-    backbone: str = "resnet18.a1_in1k"
+    backbone: str = "resnet18.tv_in1k"
     pretrained: StrictBool = True
     weights: UserPath | None = None
     """A local file with the backbone's weights, instead of a download."""
@@ -19,10 +19,10 @@ class DetectorSettings(Settings):
     """The backbone is frozen up to its map of this stride."""
     live_statistics: StrictBool = False
     """Whether BatchNorm layers update their statistics."""
-    strides: Annotated[tuple[Count, ...], Field(min_length=1)] = (8, 16, 32)
+    strides: Annotated[tuple[Count, ...], Field(min_length=1)] = (8, 16)
     pyramid_width: Whole = 96
     """The channels of the feature pyramid; 0 uses a single backbone map as it is."""
-    anchor_sizes: tuple[tuple[Positive, ...], ...] = ((12, 20, 32), (45, 64, 90), (128, 180, 256))
+    anchor_sizes: tuple[tuple[Positive, ...], ...] = ((12, 20, 32, 48), (64, 96, 144, 216))
     """√area in pixels: a list for each stride."""
     anchor_ratios: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 1, 2)
     """Height over width."""
@@ -34,9 +34,9 @@ class DetectorSettings(Settings):
     """Of a region's centre and size offsets. Variances end at 1, so these must suit the errors."""
     short_side: Count = 375
     long_side: Count = 800
-    candidates: tuple[Count, Count] = (1000, 1500)
+    candidates: tuple[Count, Count] = (600, 600)
     """Anchors that enter NMS, in training and in prediction."""
-    proposals: tuple[Count, Count] = (250, 300)
+    proposals: tuple[Count, Count] = (150, 150)
     """Proposals that leave it."""
     nms_iou: tuple[Share, Share] = (0.5, 0.4)
     """The overlap from which a detection is a duplicate: the teacher's, and in prediction."""
@@ -57,6 +57,9 @@ class DetectorSettings(Settings):
 
 class DetectorTraining(TrainingSettings):
     learning_rate: Positive = 5e-4
+    momentum: Share = 0.7
+    """Low, because the optimiser starts afresh in each short round."""
+    warm_up: Share = 0.02
     backbone_rate: Positive = 0.2
     """The backbone's multiple of the learning rate."""
     anchors_sampled: Count = 256
@@ -70,7 +73,7 @@ class DetectorTraining(TrainingSettings):
     """The smallest scale to which a labelled view is shrunk; 1 for none."""
     target_zoom_out: Zoom = 0.7
     solarise: Share = 0.0
-    burn_in: Share = 0.5
+    burn_in: Share = 0.75
     """The share of the schedule that is trained without the teacher."""
     teacher_span: Positive = 0.25
     """The EMA's time constant, as a share of the schedule."""
@@ -78,7 +81,7 @@ class DetectorTraining(TrainingSettings):
     """Whether a site's teacher lives on across rounds, or restarts from each global model."""
     target_weight: NonNegative = 0.5
     target_background: StrictBool = True
-    """Whether what the teacher does not detect is background. Without it, false alarms grow."""
+    """Whether what the teacher does not detect is background, and what it doubts is ignored."""
     class_temperature: Positive = 0.5
     box_temperature: Positive = 0.5
     entropy_exponent: NonNegative = 0.5
@@ -116,6 +119,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
         "training": {
             "learning-rate": 3e-3,
+            "momentum": 0.9,
+            "warm-up": 0.05,
+            "burn-in": 0.5,
             "backbone-rate": 1.0,
             "anchors-sampled": 64,
             "regions-sampled": 32,
@@ -149,6 +155,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "training": {
             "optimizer": "sgd",
             "learning-rate": 0.016,
+            "momentum": 0.9,
             "backbone-rate": 1.0,
             "decay": "none",
             # The published 400 and 4,000 of 30,000 steps; α = 0.9996 at 3 × 3,000 steps.

@@ -51,7 +51,7 @@ def test_roi_align_in_bfloat16_sums_in_float32():
 
 
 def test_anchor_matching_equals_plain_iou(device):
-    maps = [torch.empty(2, 1, 96 // stride, 128 // stride) for stride in (8, 16, 32)]
+    maps = [torch.empty(2, 1, 96 // stride, 128 // stride) for stride in (8, 16)]
     grid = Anchors(DetectorSettings()).to(device)(maps)
     truth = random_boxes(2, 6, device=device)
     truth[1, 4:] = 0  # padding

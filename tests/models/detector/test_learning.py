@@ -146,6 +146,20 @@ def test_what_the_teacher_does_not_detect(background):
         assert loss.item() == pytest.approx(by_chance[name] * background, rel=0.1)
 
 
+@pytest.mark.parametrize(("logits", "teaches"), [([2.0, 0, 0], True), ([0.0, 0, 2], False)])
+def test_a_doubted_detection_is_not_taught_as_background(logits, teaches):
+    task = make_task(training={"target-background": True})
+    model = task.build()
+    scan, _ = scan_of(model, make_batch())
+    boxes, labels = scan.anchors.boxes[500].expand(2, 1, 4), torch.zeros(2, 1, dtype=torch.long)
+    logits, variances = torch.tensor(logits).expand(2, 1, 3), torch.full((2, 1, 4), 0.1)
+    pseudo = Detections(boxes, labels, None, logits, variances)
+    loss = teacher_losses(model, scan, pseudo, task.training)["rpn_class"]
+    [gradient] = torch.autograd.grad(loss, scan.objectness)
+    assert gradient[:, 500].sign().tolist() == [-1 if teaches else 0] * 2
+    assert (gradient > 0).any()
+
+
 def test_an_untrained_detector_has_the_losses_of_chance():
     task = make_task("none", model={"quick-heads": False})
     model = task.build()
