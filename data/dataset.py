@@ -22,6 +22,7 @@ from fedsilo_core.logs import log
 from fedsilo_core.settings import Settings, UserPath
 
 MAX_SKIPPED_SHARE = 0.1
+MISSING = "the image is missing"
 RESERVED_NAME = "target"
 """No site may have it: results list the target beside the sites."""
 REPORT_COLUMNS = ("image", "report", "findings", "impression", "patient", "study", "view", "normal")
@@ -53,6 +54,11 @@ class Source(Settings):
     def _from_plain_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str | Path) else value
 
+    @field_validator("format", "section", mode="before")
+    @classmethod
+    def _in_lower_case(cls, name: Any) -> Any:
+        return name.lower() if isinstance(name, str) else name
+
     @field_validator("encoding")
     @classmethod
     def _is_an_encoding(cls, name: str | None) -> str | None:
@@ -69,7 +75,7 @@ class Source(Settings):
     @classmethod
     def _has_plain_values(cls, where: Any) -> Any:
         for name, wanted in where.items() if isinstance(where, dict) else ():
-            if not (values := _each(wanted)) or not all(isinstance(v, str | int) for v in values):
+            if not (values := each(wanted)) or not all(isinstance(v, str | int) for v in values):
                 raise ValueError(
                     f"'{name}' should be text, a whole number, true or false, or a list of these, "
                     f"not {wanted!r}"
@@ -88,31 +94,10 @@ class Source(Settings):
     def _without_empty_tables(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in serialize(self).items() if value != {}}
 
-    def keeps(self, attributes: Mapping[str, object]) -> bool:
-        """Whether `where` admits a sample. An attribute that it lacks counts as empty.
 
-        Letter case does not matter, nor do separators in a name; `true` matches `yes` and `1`.
-        """
-        if not self.where:
-            return True
-        cells = {bare(name): cell for name, cell in attributes.items()}
-        return all(
-            any(_matches(cells.get(bare(name), ""), value) for value in _each(wanted))
-            for name, wanted in self.where.items()
-        )
-
-
-def _each(wanted: Any) -> Sequence[Any]:
+def each(wanted: Any) -> Sequence[Any]:
+    """The values that an entry of `where` admits."""
     return wanted if isinstance(wanted, list | tuple) else (wanted,)
-
-
-def _matches(cell: object, wanted: Wanted) -> bool:
-    text = folded(str(cell))
-    if isinstance(wanted, bool):
-        return TRUTHS.get(text) is wanted
-    if isinstance(wanted, int):
-        text = text.removesuffix(".0")
-    return text == folded(str(wanted))
 
 
 @lru_cache(maxsize=4096)
@@ -195,9 +180,11 @@ class Dataset(Generic[SampleT]):
         """Refuse data that is empty, or so damaged that skipping would hide a mistake."""
         total = len(self.samples) + self.skipped
         if self.skipped > MAX_SKIPPED_SHARE * total:
+            all_missing = not self.samples and MISSING in self.problems[0]
+            advice = ". If the images lie elsewhere, give their folder as `images`" * all_missing
             raise UserError(
                 f"{path}: {self.skipped} of {total} samples cannot be used, more than "
-                f"{MAX_SKIPPED_SHARE:.0%}. The first problem: {self.problems[0]}"
+                f"{MAX_SKIPPED_SHARE:.0%}. The first problem: {self.problems[0]}{advice}"
             )
         if not self.samples:
             raise UserError(f"{path} holds no images")

@@ -232,7 +232,8 @@ def _read_workbook(source: Source, wanted: _Wanted) -> Table:
             for number, cells in itertools.islice(sheet_rows(sheet, MAX_COLUMNS), _MAX_TITLE_ROWS):
                 candidates.append(names := _names(cells))
                 if wanted.is_header(names):
-                    tables[sheet] = number, names
+                    tables[sheet] = number, names  # of a header in two tiers, the lower
+                elif sheet in tables:
                     break
         if not tables:
             raise wanted.no_header(candidates)

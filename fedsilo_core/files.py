@@ -4,10 +4,11 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
 import stat
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,14 +26,18 @@ MAX_TEXT_BYTES = 4096 * MIB
 MAX_DOCUMENT_BYTES = 16 * MIB
 """For settings, and for a file about one image or study."""
 MAX_DEPTH = 100
-"""JSON and TOML are refused only where their parsers give up, which is deeper still."""
+"""Of nesting in JSON, TOML, XML and YAML."""
 NO_SETTING = ""
 """The encoding of a file that is not data: it is UTF-8, and no setting can say otherwise."""
+JSON_ESCAPE = re.compile(rb"\\.")
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_LONG_DOTTED_KEY = re.compile(rf"(?:^|[{{,])(?:[^.=,{{#\n]++\.){{{MAX_DEPTH}}}", re.MULTILINE)
 
 
 def read_text(path: Path, encoding: str | None = NO_SETTING, limit: int = MAX_TEXT_BYTES) -> str:
     """With `\\n` for every line end. For a data file, pass its `encoding` setting even if None."""
-    with _reading(path):
+    with naming_unreadable(path):
         require_size(path, _size(path), limit)
         with path.open("rb") as file:
             return _decoded(file, path, encoding)
@@ -50,7 +55,7 @@ def _decoded(file: BinaryIO, name: Path | str, encoding: str | None) -> str:
     except UnicodeError:
         raise not_text(name, encoding) from None
     if "\0" in text:  # UTF-16 without a byte-order mark is valid UTF-8
-        raise not_text(name, encoding)
+        raise not_text(f"{name}, which holds NUL bytes,", encoding)
     return text.removeprefix("\ufeff")
 
 
@@ -65,11 +70,12 @@ def not_text(name: Path | str, encoding: str | None) -> UserError:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def naming_unreadable(path: Path | None = None) -> Iterator[None]:
+    """Even asking whether a path exists fails under a folder that cannot be read."""
     try:
         yield
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
+        raise UserError(f"cannot read {error.filename or path}: {error.strerror}") from None
 
 
 def _size(path: Path) -> int:
@@ -88,25 +94,49 @@ def read_json(path: Path, encoding: str | None = NO_SETTING) -> Any:
     return parse_json(read_text(path, encoding), path)
 
 
-def parse_json(text: str, name: Path | str, first_line: int = 1) -> Any:
+def parse_json(text: str, name: Path | str) -> Any:
+    require_shallow_json(text, name)
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        line = first_line + error.lineno - 1
-        raise UserError(f"{name}, line {line}: not valid JSON ({error.msg})") from None
+        raise UserError(f"{name}, line {error.lineno}: not valid JSON ({error.msg})") from None
     except ValueError:
         raise UserError(f"{name} holds a number with thousands of digits") from None
-    except RecursionError:
-        raise _too_deep(name) from None
+    except RecursionError:  # within text that is no JSON anyway
+        raise too_deep(name) from None
+
+
+def require_shallow_json(text: str, name: Path | str) -> None:
+    """Of the brackets outside strings, each pass takes away the innermost pairs."""
+    if len(text) <= 2 * MAX_DEPTH:
+        return
+    content = text.encode(errors="replace")
+    content = JSON_ESCAPE.sub(b"", content) if b"\\" in content else content
+    structure = content.translate(_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = b"".join(structure.split(b'"')[::2])
+    for _ in range(MAX_DEPTH):
+        brackets = brackets.replace(b"[]", b"")
+    if b"[]" in brackets:
+        raise too_deep(name)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, limit=MAX_DOCUMENT_BYTES)
+    if _LONG_DOTTED_KEY.search(text):  # the parser's time grows with the square of its parts
+        raise too_deep(path)
     try:
-        return tomllib.loads(read_text(path, limit=MAX_DOCUMENT_BYTES))
+        document = tomllib.loads(text)
     except ValueError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
-        raise _too_deep(path) from None
+        raise too_deep(path) from None
+    _require_shallow(document, _inner_containers, path)
+    return document
+
+
+def _inner_containers(value: dict[str, Any] | list[Any]) -> Iterator[Any]:
+    items = value.values() if isinstance(value, dict) else value
+    return (item for item in items if isinstance(item, dict | list))
 
 
 def read_xml(path: Path, encoding: str | None = NO_SETTING) -> ElementTree.Element:
@@ -121,14 +151,19 @@ def parse_xml(text: str, name: Path | str) -> ElementTree.Element:
     except ElementTree.ParseError as error:
         cause = str(error).partition(":")[0]
         raise UserError(f"{name}, line {error.position[0]}: not valid XML ({cause})") from None
+    _require_shallow(root, iter, name)
+    return root
+
+
+def _require_shallow(root: Any, children: Callable[[Any], Iterable[Any]], name: Path | str) -> None:
     level = [root]
     for _ in range(MAX_DEPTH):
-        if not (level := [child for element in level for child in element]):
-            return root
-    raise _too_deep(name)
+        if not (level := [child for parent in level for child in children(parent)]):
+            return
+    raise too_deep(name)
 
 
-def _too_deep(name: Path | str) -> UserError:
+def too_deep(name: Path | str) -> UserError:
     return UserError(f"{name} is nested more than {MAX_DEPTH} levels deep")
 
 

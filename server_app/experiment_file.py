@@ -2,14 +2,13 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from client_app.silo import SiloReader
 from data.partition import Partition, Split
 from fedsilo_core.errors import UserError, unknown_name
-from fedsilo_core.files import check_format, read_toml
+from fedsilo_core.files import check_format, naming_unreadable, read_toml
 from fedsilo_core.settings import Typed
 from models.registry import task_class, task_folders
 from models.task import Task
@@ -20,15 +19,6 @@ from strategies.base import Needs, Strategy
 from strategies.registry import check_experiment, resolve_name, strategy_class, strategy_digest
 
 DEMO = "demo-"
-
-
-@contextmanager
-def _naming_unreadable_paths() -> Iterator[None]:
-    """Even asking whether a path exists fails under a folder that cannot be read."""
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 def load_experiment(name: str | Path, overrides: Mapping[str, Any], out: Path) -> Experiment:
@@ -62,7 +52,7 @@ def load_deployed(
     return resolve(values | {"deployed-sites": {site: enrolled[site] for site in named}}, file)
 
 
-@_naming_unreadable_paths()
+@naming_unreadable()
 def read_values(
     name: str | Path, overrides: Mapping[str, Any], out: Path
 ) -> tuple[dict[str, Any], Path]:
@@ -119,14 +109,14 @@ def _nested(keys: list[str], value: Any) -> Any:
     return Typed(value) if isinstance(value, str | Path) else value
 
 
-@_naming_unreadable_paths()
+@naming_unreadable()
 def strategy_name(values: dict[str, Any], file: Path) -> str:
     """The raw value still knows whether it was typed, and so where a relative path starts."""
     given = Experiment.parse(values, folder=file.parent)
     return resolve_name(values.get("strategy", given.strategy), file.parent)
 
 
-@_naming_unreadable_paths()
+@naming_unreadable()
 def resolve(values: dict[str, Any], file: Path) -> Experiment:
     folder = file.parent
     given = Experiment.parse(values, folder=folder)

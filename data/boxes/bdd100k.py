@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from data.boxes.index import BoxIndex, Object
-from data.boxes.layout import SPLITS, ImageFolder, files_in, head
-from data.boxes.selection import attributes_of
-from data.boxes.typed_json import Flag, Record, decode, list_entries
+from data.boxes.index import BoxIndex, Object, attributes_of
+from data.boxes.layout import SPLITS, ImageFolder, files_in
+from data.boxes.typed_json import Flag, Record, decode, list_entries, read_document
+from data.browsing import head, subfolder
 from data.dataset import Source
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import MAX_DOCUMENT_BYTES, read_text
+from fedsilo_core.files import MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES
 
 _FORMAT = "BDD100K"
 _NEAR_MISSES = {"other vehicle": "car", "other person": "pedestrian", "trailer": "truck"}
-"""The benchmark counts a detection of these as neither right nor wrong."""
+"""The benchmark's own mapping: a detection of these is neither right nor wrong."""
 
 
 class _Box(Record):
@@ -57,8 +57,8 @@ class _Document(_Frame):
 
 
 def recognises(source: Source) -> bool:
-    files = files_in(source.path, ".json") or [source.path]
-    text = head(files[0], source.encoding)
+    files = _label_files(source.path)
+    text = head(files[0], source.encoding) if files else ""
     keys = set(re.findall(r'"(name|labels|attributes|frames)"\s*:', text))
     if text.startswith("["):
         return "name" in keys and len(keys) > 1
@@ -66,9 +66,15 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source, index: BoxIndex) -> None:
-    folder = ImageFolder(source.images or _usual_images(source.path))
+    if not (files := _label_files(source.path)):
+        raise UserError(f"{source.path} is not {_FORMAT}: expected JSON files in it")
+    is_list = head(files[0], source.encoding).startswith("[")
+    if is_list and len(files) > 1:
+        names = ", ".join(str(file.relative_to(source.path)) for file in files[:5])
+        raise UserError(f"{source.path} holds several lists of labels; name one of them: {names}")
+    folder = ImageFolder(source.images or _usual_images(files[0] if is_list else source.path))
     ignored = {name: kind for name, kind in _NEAR_MISSES.items() if not index.asks_for(name)}
-    for origin, frame in _frames(source, index):
+    for origin, frame in (_list if is_list else _documents)(files, source.encoding, index):
         attributes = attributes_of({"videoname": frame.video_name, "attributes": frame.attributes})
         if index.selection.keeps(attributes):
             with index.skipping_faults():
@@ -89,29 +95,38 @@ def _objects(frame: _Frame, near_misses: dict[str, str]) -> list[Object]:
     return objects
 
 
-def _frames(source: Source, index: BoxIndex) -> Iterator[tuple[str, _Frame]]:
-    files = files_in(source.path, ".json") if source.path.is_dir() else [source.path]
-    if len(files) == 1 and head(files[0], source.encoding).startswith("["):
-        for number, text in enumerate(list_entries(files[0], source.encoding), 1):
-            origin, frames = f"{files[0]}, entry {number}", []
-            with index.skipping_faults():
-                frames = [(origin, decode(text, _Frame, origin, _FORMAT))]
-            yield from frames
-    elif len(files) == 1:
-        yield from _document(files[0], read_text(files[0], source.encoding))
-    elif files and head(files[0], source.encoding).startswith("["):
-        names = ", ".join(file.name for file in files[:5])
-        raise UserError(f"{source.path} holds several lists of labels; name one of them: {names}")
-    else:
-        for file in files:
-            frames = []
-            with index.skipping_faults():
-                frames = _document(file, read_text(file, source.encoding, MAX_DOCUMENT_BYTES))
-            yield from frames
+def _label_files(path: Path) -> list[Path]:
+    """The download's root stands for its `labels`, and that for `det_20`."""
+    if not path.is_dir():
+        return [path]
+    inner = subfolder(path, "det_20", "labels")
+    return files_in(path, ".json") or (_label_files(inner) if inner else [])
 
 
-def _document(file: Path, text: str) -> list[tuple[str, _Frame]]:
-    document = decode(text, _Document, file, _FORMAT)
+def _list(files: list[Path], encoding: str | None, index: BoxIndex) -> Iterator[tuple[str, _Frame]]:
+    [file] = files
+    for number, text in enumerate(list_entries(file, encoding), 1):
+        origin, frames = f"{file}, entry {number}", []
+        with index.skipping_faults():
+            frames = [(origin, decode(text, _Frame, origin, _FORMAT))]
+        yield from frames
+
+
+def _documents(
+    files: list[Path], encoding: str | None, index: BoxIndex
+) -> Iterator[tuple[str, _Frame]]:
+    if len(files) == 1:  # it may describe a whole set
+        yield from _document(files[0], encoding, MAX_TEXT_BYTES)
+        return
+    for file in files:
+        frames = []
+        with index.skipping_faults():
+            frames = _document(file, encoding, MAX_DOCUMENT_BYTES)
+        yield from frames
+
+
+def _document(file: Path, encoding: str | None, limit: int) -> list[tuple[str, _Frame]]:
+    document = read_document(file, encoding, limit, _Document, _FORMAT)
     if not document.frames:
         raise UserError(f"{file} is not {_FORMAT}: expected a list, or an object with `frames`")
     if document.frames[0].name:

@@ -11,12 +11,13 @@ import numpy as np
 from PIL import Image
 
 from data.boxes.index import BoxIndex, Object
-from data.boxes.layout import counterpart, images_of, require_one_split, subfolder
-from data.boxes.typed_json import Flag, Record, decode
+from data.boxes.layout import counterpart, images_of, require_one_split
+from data.boxes.typed_json import Flag, Record, read_document
+from data.browsing import subfolder
 from data.dataset import Source
 from data.images import image_size
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import MAX_DOCUMENT_BYTES, read_text
+from fedsilo_core.files import MAX_DOCUMENT_BYTES
 
 INSTANCE_CLASSES = dict(
     enumerate(
@@ -95,7 +96,7 @@ def _read(
 
 
 def _polygons(file: Path, encoding: str | None) -> Reading:
-    document = decode(read_text(file, encoding, MAX_DOCUMENT_BYTES), _Document, file, "Cityscapes")
+    document = read_document(file, encoding, MAX_DOCUMENT_BYTES, _Document, "Cityscapes")
     objects: list[Object] = []
     for number, entry in enumerate(document.objects, 1):
         name = entry.label.removesuffix("group")

@@ -5,13 +5,14 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, cast
 
-from data.boxes.index import BoxIndex, Object
-from data.boxes.layout import ImageFolder, files_in, head
-from data.boxes.selection import attributes_of
-from data.boxes.typed_json import Flag, Record, convert, decode
+from data.boxes.index import BoxIndex, Object, attributes_of
+from data.boxes.layout import files_in
+from data.boxes.typed_json import Flag, Record, convert, read_document
+from data.browsing import head
 from data.dataset import Source
+from data.images.names import ImageFinder
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import read_text
+from fedsilo_core.files import MAX_TEXT_BYTES
 
 _FIRST_KEYS = re.compile(r'"(?:images|annotations|categories|info|licenses)"\s*:')
 Id = int | str
@@ -53,7 +54,7 @@ def read(source: Source, index: BoxIndex) -> None:
     if len(files := _json_files(source.path)) != 1:
         raise UserError(f"{source.path} is not one JSON file; name the COCO file")
     [path] = files
-    document = decode(read_text(path, source.encoding), _Document, path, "COCO")
+    document = read_document(path, source.encoding, MAX_TEXT_BYTES, _Document, "COCO")
     images = convert(document.images, list[_Image], f"{path}, `images`,", "COCO")
     # Some exporters write an id as a number in one list and as text in another.
     names = {str(category.id): str(category.name) for category in document.categories}
@@ -92,19 +93,19 @@ def read(source: Source, index: BoxIndex) -> None:
     for number, (image, fields) in enumerate(zip(images, document.images, strict=True), 1):
         if index.selection.keeps(attributes := attributes_of(fields)):
             with index.skipping_faults():
-                file, size = folder.named(image.file_name), (image.width, image.height)
+                file, size = folder.path_of(image.file_name), (image.width, image.height)
                 origin = f"{path}, image {number}"
                 index.add(file, objects_of(image), origin, "annotation", size, attributes)
 
 
-def _image_folder(source: Source, path: Path, some_names: list[str]) -> ImageFolder:
+def _image_folder(source: Source, path: Path, some_names: list[str]) -> ImageFinder:
     if source.images:
-        return ImageFolder(source.images)
+        return ImageFinder([source.images])
     here, above = path.parent, path.parent.parent
     split = path.stem.rpartition("_")[2]  # instances_train2017.json goes with train2017/
     places = [here, here / "images", here / split, here / "images" / split, here / "data"]
     places += [above / split, above / "images" / split, above / "images"]
-    folders = [ImageFolder(place) for place in places]
+    folders = [ImageFinder([place]) for place in places]
     exact = [sum((place / name).is_file() for name in some_names) for place in places]
     # Only if no name fits exactly is it worth listing every folder.
     found = exact if any(exact) else [sum(map(bool, map(f.find, some_names))) for f in folders]

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from data.boxes import bdd100k, cityscapes, coco, kitti, voc, yolo
 from data.boxes.index import BoxIndex, BoxSample
+from data.browsing import require_present
 from data.dataset import Dataset, Source
 from fedsilo_core.errors import UserError, unknown_name
+from fedsilo_core.files import naming_unreadable
 
 
 class Reader(NamedTuple):
@@ -32,8 +34,8 @@ READERS = {
 def recognise(source: Source) -> str | None:
     """The name of the format that `source` states or seems to have, if it is one of boxes."""
     if source.format:
-        return source.format.lower() if source.format.lower() in READERS else None
-    with _naming_unreadable_files():
+        return source.format if source.format in READERS else None
+    with naming_unreadable(source.path):
         readers = READERS.items() if source.path.exists() else ()
         return next((name for name, reader in readers if reader.recognises(source)), None)
 
@@ -45,13 +47,10 @@ def read_boxes(
     if source.columns or source.section:
         setting = "columns" if source.columns else "section"
         raise UserError(f"{source.path}: `{setting}` is a setting for reports, not for boxes")
-    if source.format and source.format.lower() not in READERS:
+    if source.format and source.format not in READERS:
         raise UserError(unknown_name("format", source.format, READERS))
-    with _naming_unreadable_files(), _without_garbage_collection():
-        if not source.path.exists():
-            raise UserError(f"{source.path} does not exist")
-        if source.images and not source.images.is_dir():
-            raise UserError(f"`images` names {source.images}, which is not a folder")
+    with naming_unreadable(source.path), _without_garbage_collection():
+        require_present(source)
         index = BoxIndex(source, classes, rename)
         READERS[recognise(source) or _by_extension(source.path)].read(source, index)
         return index.finish(strict)
@@ -80,11 +79,3 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@contextmanager
-def _naming_unreadable_files() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"cannot read {error.filename}: {error.strerror}") from None

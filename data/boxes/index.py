@@ -7,18 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from data.boxes.selection import Selection
 from data.dataset import Dataset, Sample, Source, folded
 from data.images import image_size
+from data.selection import Selection
 from fedsilo_core.errors import UserError
 
 DONT_CARE = "DontCare"
 """KITTI's name for a region that is ignored for every class. It means that in any format."""
 _EVERY_CLASS, _BACKGROUND = -1, -2
+_LEAST_SHARE_INSIDE = 0.9  # polygons and rounding stick out a little
 _GROUP_KEYS = ("patient", "patient_id", "patientid", "subject_id", "group", "videoname")
 
 Object = tuple[str, Sequence[float], bool, int]
@@ -42,6 +43,14 @@ class BoxSample(Sample):
 def class_key(name: str) -> str:
     """Names match whatever their case, spare spaces or Unicode form."""
     return folded(name)
+
+
+def attributes_of(entry: Mapping[str, Any]) -> dict[str, str]:
+    """An entry's plain fields, and those in its `attributes`, as text under lower-case names."""
+    inner = entry.get("attributes")
+    fields = {**entry, **inner} if isinstance(inner, dict) else entry
+    plain = str | int | float
+    return {k.lower(): str(v).strip() for k, v in fields.items() if isinstance(v, plain)}
 
 
 class _Image(NamedTuple):
@@ -168,18 +177,34 @@ class BoxIndex:
         labels = np.array(self._labels(), np.int64)[np.array(self._kinds, np.int64)]
         given = np.frombuffer(self._corners).reshape(-1, 4)
         limits = np.array([image.size * 2 for image in images], np.float32)[owners]
-        boxes = (given * limits if self.in_shares else given).clip(0, limits).astype(np.float32)
+        pixels = given * limits if self.in_shares else given
+        boxes = pixels.clip(0, limits).astype(np.float32)
         sound = np.isfinite(given).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
-        for row in np.flatnonzero(~sound & (labels != _BACKGROUND)):
+        used = labels != _BACKGROUND
+
+        def box_in(row: np.intp) -> str:
             image, corners = images[owners[row]], ", ".join(f"{x:g}" for x in given[row])
-            self.dataset.problems.append(
-                f"{image.origin}, {image.unit} {self._numbers[row]}: the box [{corners}] of "
-                f"{image.path.name} is flat, inverted or outside the image; left out"
+            place = f"{image.origin}, {image.unit} {self._numbers[row]}"
+            return f"{place}: the box [{corners}] of {image.path.name}"
+
+        self.dataset.problems += (
+            f"{box_in(row)} is flat, inverted or outside the image; left out"
+            for row in np.flatnonzero(~sound & used)
+        )
+        if not self.in_shares and boxes.max(initial=0) <= 1 and (boxes[sound] % 1).any():
+            raise UserError(f"{box_in(sound.argmax())} should be in pixels, not from 0 to 1")
+        with np.errstate(invalid="ignore", over="ignore"):
+            cut_off = sound & used & (_areas(boxes) < _LEAST_SHARE_INSIDE * _areas(pixels))
+        if cut_off.any():
+            self.dataset.notes.append(
+                f"{box_in(cut_off.argmax())} is clipped to the image. {cut_off.sum()} of "
+                f"{used.sum()} boxes stick out by more than {1 - _LEAST_SHARE_INSIDE:.0%}; if "
+                "that is many, the images may have been resized, or the corners be in another order"
             )
 
         # A region for every class is stored once for each, so that scoring needs no special case.
         everyone, classes = labels == _EVERY_CLASS, len(self.classes)
-        copies = np.where(everyone, classes, labels != _BACKGROUND) * sound
+        copies = np.where(everyone, classes, used) * sound
         rows = np.repeat(np.arange(len(labels)), copies)
         crowd = (np.asarray(self._ignored, bool) | everyone)[rows]
         boxes, labels, owners, everyone = boxes[rows], labels[rows], owners[rows], everyone[rows]
@@ -193,6 +218,10 @@ class BoxIndex:
             yield BoxSample(
                 path, group, *size, *arrays, self.difficult, attributes=attributes, origin=origin
             )
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
 def count_boxes(samples: Sequence[BoxSample], classes: Sequence[str]) -> dict[str, int]:

@@ -3,15 +3,8 @@
 from pathlib import Path
 
 from data.boxes.index import BoxIndex, Object
-from data.boxes.layout import (
-    chosen,
-    counterpart,
-    files_in,
-    images_of,
-    is_split_list,
-    lines,
-    subfolder,
-)
+from data.boxes.layout import chosen, counterpart, files_in, images_of, is_split_list, lines
+from data.browsing import subfolder
 from data.dataset import Source
 from fedsilo_core.errors import UserError
 

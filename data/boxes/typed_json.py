@@ -1,6 +1,5 @@
 """Large JSON files, decoded into just the fields that a reader needs."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -10,21 +9,30 @@ import numpy as np
 
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import (
+    JSON_ESCAPE,
+    MAX_DEPTH,
     MAX_DOCUMENT_BYTES,
     MAX_TEXT_BYTES,
     not_text,
     parse_json,
+    read_text,
+    require_shallow_json,
     require_size,
+    too_deep,
 )
 
 T = TypeVar("T")
 Flag = bool | float | None  # a table of numbers has 1.0 for true
 _BLOCK = 2**19  # characters; small enough for the processor's cache
-_ESCAPE = re.compile(rb"\\.")
 
 
 class Record(msgspec.Struct, gc=False):
     """Millions of these are made at once, which the garbage collector need not visit."""
+
+
+def read_document(path: Path, encoding: str | None, limit: int, kind: type[T], format: str) -> T:
+    require_shallow_json(text := read_text(path, encoding, limit), path)
+    return decode(text, kind, path, format)
 
 
 def decode(text: str | bytes, kind: type[T], origin: object, format: str) -> T:
@@ -53,7 +61,7 @@ def list_entries(path: Path, encoding: str | None) -> Iterator[bytes]:
     for block in _blocks(path, encoding):
         rest += block
         done = 0
-        for start, end in _outer_objects(rest):
+        for start, end in _outer_objects(rest, path, in_list=count > 0):
             if rest[done:start].strip() != (b"," if count else b"["):
                 raise UserError(f"{path}: not a JSON list of objects, after entry {count}")
             yield rest[start:end]
@@ -74,12 +82,15 @@ def _blocks(path: Path, encoding: str | None) -> Iterator[bytes]:
         raise not_text(path, encoding) from None
 
 
-def _outer_objects(text: bytes) -> Iterator[tuple[int, int]]:
-    """Where each whole outermost object starts and ends. A brace in a string does not count."""
-    codes = np.frombuffer(_ESCAPE.sub(b"..", text) if b"\\" in text else text, np.uint8)
-    braces = np.flatnonzero((codes == ord("{")) | (codes == ord("}")))
-    braces = braces[np.flatnonzero(codes == ord('"')).searchsorted(braces) % 2 == 0]
-    opens = codes[braces] == ord("{")
-    depth = np.where(opens, 1, -1).cumsum()
-    starts, ends = braces[opens & (depth == 1)], braces[~opens & (depth == 0)] + 1
+def _outer_objects(text: bytes, path: Path, *, in_list: bool) -> Iterator[tuple[int, int]]:
+    """Where each whole object of the list starts and ends. A bracket in a string does not count."""
+    codes = np.frombuffer(JSON_ESCAPE.sub(b"..", text) if b"\\" in text else text, np.uint8)
+    curled = codes | (ord("[") ^ ord("{"))  # square brackets differ from braces in this one bit
+    marks = np.flatnonzero((curled == ord("{")) | (curled == ord("}")))
+    marks = marks[np.flatnonzero(codes == ord('"')).searchsorted(marks) % 2 == 0]
+    depth = in_list + np.where(curled[marks] == ord("{"), 1, -1).cumsum()
+    if depth.max(initial=0) > MAX_DEPTH:
+        raise too_deep(path)
+    starts = marks[(codes[marks] == ord("{")) & (depth == 2)]
+    ends = marks[(codes[marks] == ord("}")) & (depth == 1)] + 1
     return zip(starts.tolist(), ends.tolist(), strict=False)

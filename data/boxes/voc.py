@@ -4,7 +4,8 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from data.boxes.index import BoxIndex, Object
-from data.boxes.layout import chosen, files_in, head, images_of, is_split_list, subfolder
+from data.boxes.layout import chosen, files_in, images_of, is_split_list
+from data.browsing import head, subfolder
 from data.dataset import TRUTHS, Source
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import read_xml

@@ -26,6 +26,7 @@ _KEYWORDS = """
     Rows Columns NumberOfFrames SamplesPerPixel PlanarConfiguration PhotometricInterpretation
     BitsAllocated BitsStored PixelRepresentation RescaleSlope RescaleIntercept ModalityLUTSequence
     WindowCenter WindowWidth VOILUTFunction VOILUTSequence PresentationLUTShape
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
 """
 _TAGS = [*map(pydicom.tag.Tag, (*_KEYWORDS.split(), *_PALETTE, *_SEGMENTED_PALETTE, _PIXEL_DATA))]
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -93,12 +94,22 @@ def _decode(file: BinaryIO, plugin: str) -> np.ndarray:
         return apply_color_lut(pixels, tags)
     if pixels.ndim == 3:
         return pixels
+    _adopt_functional_groups(tags)
     if pixels.itemsize > 2:
         return _shown(pixels, tags)
     # There are far fewer grey levels than pixels, so each level is worked out once.
     least = int(pixels.min())
     table = _shown(np.arange(least, int(pixels.max()) + 1), tags)
     return table.take(np.subtract(pixels, least, dtype=np.int32))
+
+
+def _adopt_functional_groups(tags: Dataset) -> None:
+    """An enhanced object keeps its scale and window in sequences (C.7.6.16.2.9 and 10)."""
+    for owner in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for groups in tags.get(owner) or ():
+            for group in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+                for item in groups.get(group) or ():
+                    tags.update(item)
 
 
 def _shown(stored: np.ndarray, tags: Dataset) -> np.ndarray:

@@ -9,6 +9,7 @@ from data.dataset import Dataset, Sample
 from data.images.header import START_BYTES, UnreadableImage, has_dicom_mark
 from data.images.reader import DICOM_SUFFIXES, image_size
 from fedsilo_core.errors import UserError
+from fedsilo_core.files import naming_unreadable
 
 IMAGE_SUFFIXES = DICOM_SUFFIXES | {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff"}
 IMAGE_SUFFIXES |= {".bmp", ".webp"}
@@ -20,10 +21,8 @@ _LEFT_BY_SYSTEMS = frozenset(
 
 def find_images(folder: Path) -> list[Path]:
     """All images below a folder, in the same order on every system. Links are followed."""
-    try:
+    with naming_unreadable(folder):
         return list(_walk(folder, set(), MAX_FOLDER_DEPTH)) if folder.is_dir() else []
-    except OSError as error:
-        raise UserError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
 def _walk(folder: Path, visited: set[Path], depth_left: int) -> Iterator[Path]:
@@ -54,8 +53,6 @@ def _is_bare_dicom(path: Path) -> bool:
 
 def read_unlabelled(folder: Path, *, strict: bool = True) -> Dataset[Sample]:
     """Unless `strict`, too many bad images are no refusal, and the caller sees them all."""
-    if not folder.is_dir():
-        raise UserError(f"{folder}: unlabelled data must be a folder of images")
     dataset: Dataset[Sample] = Dataset()
     for path in find_images(folder):
         try:

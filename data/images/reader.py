@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from data.dataset import MISSING
 from data.images import pictures
 from data.images.header import (
     MAX_FILE_BYTES,
@@ -109,7 +110,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, Refused):
         return str(error)
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        return "the image is missing"
+        return MISSING
     if isinstance(error, OSError) and error.strerror:
         return f"cannot read the image ({error.strerror})"
     return "not a readable image: its data is damaged"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from data.browsing import require_present
 from data.dataset import Dataset, Source
 from data.reports import indiana, mimic, open_i, own_table, r2gen
 from data.reports.listing import Listing
@@ -9,6 +10,7 @@ from data.reports.rule import apply_rule
 from data.reports.samples import ReportSample
 from data.tables import table_kind
 from fedsilo_core.errors import UserError, unknown_name
+from fedsilo_core.files import naming_unreadable
 
 _COLLECTIONS = {"r2gen": r2gen, "open-i": open_i, "indiana-csv": indiana, "mimic-cxr": mimic}
 """In the order of trial: the first may lie beside a table of the later ones, for its views."""
@@ -19,6 +21,7 @@ _READERS: dict[str, Callable[[Source], Listing]] = {
 }
 
 
+@naming_unreadable()
 def recognise(source: Source) -> str | None:
     """The name of the report format that `source` states or has. It reads a few kB at most."""
     if source.format:
@@ -27,14 +30,13 @@ def recognise(source: Source) -> str | None:
     return next(found, None) or (None if source.path.is_dir() else table_kind(source.path))
 
 
+@naming_unreadable()
 def read_reports(source: Source, *, strict: bool = True) -> Dataset[ReportSample]:
     """Unless `strict`, data with few usable samples or none is returned with its problems."""
     if source.format and source.format not in _READERS:
         cause = unknown_name("report format", source.format, _READERS)
         raise UserError(f"{source.path}: {cause}")
-    for path in source.paths().values():
-        if not path.exists():
-            raise UserError(f"{path} does not exist")
+    require_present(source)
     name = recognise(source) or _fallback(source)
     if source.columns and name not in _TABLES:
         raise UserError(f"{source.path}: `columns` is for a table of your own, not for {name}")

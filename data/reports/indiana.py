@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from data.browsing import named
 from data.dataset import Source
-from data.reports.listing import UNKNOWN_VIEW, Listing, named, row
+from data.reports.listing import UNKNOWN_VIEW, Listing, row
 from data.tables import Columns, Row, read_table
 from fedsilo_core.errors import UserError
 

@@ -14,8 +14,9 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from data.archives import open_zip, zip_member
+from data.browsing import named
 from data.dataset import Source
-from data.reports.listing import UNKNOWN_VIEW, Listing, named, row
+from data.reports.listing import UNKNOWN_VIEW, Listing, row
 from data.reports.sections import cut, unwrapped
 from data.tables import Columns, Row, read_table
 from fedsilo_core.errors import UserError
@@ -101,7 +102,13 @@ def _levels_above(folder: Path) -> Iterator[Path]:
 def _walk(folder: Path, source: Source) -> Studies:
     studies: Studies = defaultdict(_Study)
     for root in dict.fromkeys((folder, source.images or folder)):
+        visited = set()
         for parent, folders, names in os.walk(root, followlinks=True):
+            if os.path.islink(parent):  # noqa: PTH114 - paths are slow to make
+                if (real := os.path.realpath(parent)) in visited:
+                    folders.clear()
+                    continue
+                visited.add(real)
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for path in (f"{parent}/{name}" for name in sorted(names)):
                 if root == (source.images or folder) and (found := _IMAGE.search(path)):

@@ -1,5 +1,6 @@
 """The Indiana University collection as Open-i gives it: an XML file a study, packed or not."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -8,9 +9,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from data.archives import tar_members
+from data.browsing import head, named
 from data.dataset import Source
 from data.reports import indiana
-from data.reports.listing import UNKNOWN_VIEW, Listing, first_text, named, row
+from data.reports.listing import UNKNOWN_VIEW, Listing, row
 from data.tables import Row
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import decode, parse_xml, read_xml
@@ -23,13 +25,13 @@ _FILES_TO_TRY = 3
 def holds(source: Source) -> bool:
     if fnmatchcase(source.path.name.lower(), _ARCHIVE):
         return True
-    starts = (first_text(file, source.encoding) for file in _files(source.path)[:_FILES_TO_TRY])
+    starts = (head(file, source.encoding) for file in _files(source.path)[:_FILES_TO_TRY])
     return any(f"<{_ROOT}" in start for start in starts) or bool(named(_ARCHIVE, source.path))
 
 
 def read(source: Source) -> Listing:
     folder = source.path if source.path.is_dir() else source.path.parent
-    near = (folder, *folder.parents[:2])
+    near = [folder, *(above for above in folder.parents[:2] if os.access(above, os.R_OK))]
     views = indiana.views(near[:2], source.encoding)
     documents = _documents(source)
     in_order = sorted(documents, key=lambda name: (len(name), name))  # 2.xml before 10.xml

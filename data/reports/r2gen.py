@@ -5,20 +5,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from data.browsing import head, named
 from data.dataset import Source
 from data.reports import mimic
-from data.reports.listing import UNKNOWN_VIEW, Listing, first_text, named, row
+from data.reports.listing import UNKNOWN_VIEW, Listing, row
 from data.reports.sections import unwrapped
 from data.tables import MAX_TABLE_BYTES, Row, as_cell
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import parse_json, read_text
 
-_START = re.compile(r'\s*\{\s*"(train|val|test)\w*"\s*:\s*\[')
+_START = re.compile(r'\{\s*"(train|val|test)\w*"\s*:\s*\[')
 _INDIANA_ID = re.compile(r"CXR(\d+)_")
 
 
 def holds(source: Source) -> bool:
-    start = first_text(_file(source), source.encoding)
+    start = head(_file(source), source.encoding)
     return bool(_START.match(start)) and '"image_path"' in start
 
 

@@ -12,17 +12,17 @@ from typing import Literal
 
 from data.dataset import TRUTHS, Dataset, Source, bare, folded
 from data.images import image_size
-from data.reports.image_names import ImageFinder
+from data.images.names import ImageFinder
 from data.reports.listing import UNKNOWN_VIEW, Listing
 from data.reports.samples import ReportSample, count
 from data.reports.sections import TEXT_COLUMNS, chosen_text
+from data.selection import Selection, some_of
 from data.tables import Row
-from fedsilo_core.errors import UserError, unknown_name
+from fedsilo_core.errors import UserError
 
 _FRONTAL = re.compile(r"\b(frontal|front|pa|ap|postero ?anterior|antero ?posterior)\b")
-_OTHER_VIEW = re.compile(
-    r"\b(lateral|lat|side|[lr]?l|[lr]ld|oblique|[lr][ap]o|decubitus|axial|coronal|swimmers?)\b"
-)
+_LATERAL = re.compile(r"\b(lateral|lat|side|[lr]?l)\b")
+_OTHER_VIEW = re.compile(r"\b([lr]ld|oblique|[lr][ap]o|decubitus|axial|coronal|swimmers?)\b")
 _NORMAL = {**TRUTHS, "normal": True, "abnormal": False, "": None}
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 _DROPS = {
@@ -32,14 +32,16 @@ _DROPS = {
     "dropped_unknown_view": "an unknown view, beside an image of the study that is used",
     "dropped_repeated": "the image and report of an earlier one",
 }
-_MOST_VALUES_SHOWN = 10
 
 
 def apply_rule(listing: Listing, source: Source) -> Dataset[ReportSample]:
     listed = list(listing.rows)
     _complete_patients(listed)
+    _complete_views(listed)
+    selection = Selection(source)
     # A row too damaged to have cells cannot show that `where` excludes it.
-    rows = [row for row in listed if source.keeps(row.cells) or _is_blank(row)]
+    rows = [row for row in listed if _is_blank(row) or selection.keeps(row.cells)]
+    on_choice = selection.finish() if not all(map(_is_blank, listed)) else []
     index = _Index(listing, source, rows)
     for row in rows:
         try:
@@ -48,9 +50,8 @@ def apply_rule(listing: Listing, source: Source) -> Dataset[ReportSample]:
             index.dataset.skip(f"{row.origin}: {problem}".removeprefix(": "))
     dataset = index.finish()
     if source.where:
-        _require_known_columns(listed, source)
         dataset.counts["filtered_out"] = len(listed) - len(rows)
-    dataset.notes += [f"{source.path}: {note}" for note in _notes_on_filter(listed, rows, source)]
+    dataset.notes += on_choice + _notes_on_splits(rows, source)
     return dataset
 
 
@@ -60,24 +61,29 @@ class _Index:
         self._source = source
         self._for_views = listing.for_views
         folders = [source.images] if source.images else listing.image_folders
+        # An image of the same name beside the table may be another patient's.
         self._finder = ImageFinder(folders, moved=bool(source.images))
         self._kept: dict[Path, ReportSample] = {}
         self._drops: Counter[str] = Counter()
         self._stand_ins = 0
+        self._shortened: list[str] = []
         self._shown = {_study(row) for row in rows if _view(row.cells["view"]) == "frontal"}
         """The studies that need no image of unknown view."""
 
     def add(self, row: Row) -> None:
         if row.fault:
             raise UserError(row.fault)
+        text, is_shortened = chosen_text(row.cells, self._source.section)
+        if is_shortened:
+            self._shortened.append(row.origin)
         if not row.cells["image"]:
             self._omit("dropped_no_image", row, "names no image")
-        elif not (text := chosen_text(row.cells, self._source.section)):
+        elif not text:
             self._omit("dropped_no_text", row, f"empty report{self._section_in_words()}")
         elif drop := self._drop_for_view(row):
             self._drops[drop] += 1
         else:
-            self._keep(row, _sample(row, self._finder.find(row.cells["image"]), text))
+            self._keep(row, _sample(row, self._finder.path_of(row.cells["image"]), text))
 
     def _drop_for_view(self, row: Row) -> str | None:
         view = _view(cell := row.cells["view"])
@@ -124,16 +130,24 @@ class _Index:
             dataset.notes.append(
                 f"{path}: took the first image as frontal in {self._stand_ins} studies{advice}"
             )
+        if self._shortened:
+            dataset.notes.append(
+                f"{path}: left out the text outside the findings and the impression in "
+                f"{len(self._shortened)} of the entries, first at {self._shortened[0]}; "
+                'section = "whole" keeps it'
+            )
         return dataset
 
 
 @lru_cache(maxsize=256)
 def _view(cell: str) -> Literal["frontal", "other", "unknown"] | None:
     words = re.sub(r"[\W_]+", " ", folded(cell).replace(".", ""))
-    if not words or _FRONTAL.search(words):
-        return "frontal"
     if _OTHER_VIEW.search(words):
         return "other"
+    if _LATERAL.search(words):  # "PA and lateral" names the examination, not this image
+        return "unknown" if _FRONTAL.search(words) else "other"
+    if not words or _FRONTAL.search(words):
+        return "frontal"
     return "unknown" if words == UNKNOWN_VIEW else None
 
 
@@ -159,6 +173,14 @@ def _complete_patients(rows: list[Row]) -> None:
             row.cells["patient"] = of_study.get(row.cells["study"], "")
 
 
+def _complete_views(rows: list[Row]) -> None:
+    """Where other rows have a view, an empty cell does not say that the image is frontal."""
+    if any(row.cells["view"] for row in rows):
+        for row in rows:
+            if not (row.cells["view"] or row.fault):
+                row.cells["view"] = UNKNOWN_VIEW
+
+
 def _sample(row: Row, path: Path, text: str) -> ReportSample:
     cells = row.cells
     if (normal := folded(cells["normal"])) not in _NORMAL:
@@ -178,29 +200,11 @@ def _meaning(sample: ReportSample) -> tuple[object, ...]:
     return sample.group, sample.report, sample.normal, sample.study
 
 
-def _require_known_columns(rows: list[Row], source: Source) -> None:
-    columns = set[str]().union(*(row.cells for row in rows))
-    for name in source.where:
-        if rows and bare(name) not in map(bare, columns):
-            raise UserError(f"{source.path}: `where`: {unknown_name('column', name, columns)}")
-
-
-def _notes_on_filter(listed: list[Row], kept: list[Row], source: Source) -> list[str]:
-    if listed and not kept:
-        return [
-            f"no entry matches `where`; '{name}' has the values {_values(listed, name)}"
-            for name in source.where
-        ]
-    splits = {folded(row.cells.get("split", "")) for row in kept} - {""}
-    if len(splits) > 1 and "split" not in map(bare, source.where):
-        return [
-            f"all of the splits {_values(kept, 'split')} are read; "
-            'choose, as in where = { split = "train" }'
-        ]
-    return []
-
-
-def _values(rows: list[Row], column: str) -> str:
-    values = sorted({c for row in rows for n, c in row.cells.items() if bare(n) == bare(column)})
-    more = ", …" * (len(values) > _MOST_VALUES_SHOWN)
-    return ", ".join(f"{value!r:.40}" for value in values[:_MOST_VALUES_SHOWN]) + more
+def _notes_on_splits(rows: list[Row], source: Source) -> list[str]:
+    splits = {folded(row.cells.get("split", "")) for row in rows} - {""}
+    if len(splits) < 2 or "split" in map(bare, source.where):
+        return []
+    return [
+        f"{source.path}: all of the splits {some_of(splits)} are read; "
+        'choose, as in where = { split = "train" }'
+    ]

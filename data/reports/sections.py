@@ -1,6 +1,7 @@
 """Which part of a report is learnt: the findings and then the impression, unless one is chosen."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -17,8 +18,10 @@ _HEADINGS = {
 }
 _NAMES = "|".join(f"(?P<{kind}>{names})" for kind, names in _HEADINGS.items())
 # A heading begins a line or a sentence, or stands out by its capitals in a flattened report.
-_START = r"(?:^[ \t]*|(?<=[.!?;] )[ ]*|(?<=[a-z\d_:] )(?=[A-Z]{4}))"
-_HEADING = re.compile(rf"{_START}(?i:{_NAMES})[ \t]*(?::|(?<=[A-Z])$)", re.MULTILINE)
+# It ends with a colon, unless it ends its line in capitals or has the line to itself.
+_START = r"(?:(?P<line>^[ \t]*(?=[A-Z]))|^[ \t]*|(?<=[.!?;])[ ]*+|(?<=[a-z\d_:,] )(?=[A-Z]{4}))"
+_END = r"[ \t]*(?::|(?(line)|(?<=[A-Z]))$)"
+_HEADING = re.compile(rf"{_START}(?i:{_NAMES}){_END}", re.MULTILINE)
 _MAY_BE_CUT = re.compile(r"(?:finding|impression|conclusion)s?[ \t]*(?::|\n)")
 _EXAMINATION = re.compile(
     r"^(?=[^a-z:\n]*(?:CHEST|VIEW|RADIOGRAPH))[^a-z:\n]{1,80}(?::|$)", re.MULTILINE
@@ -27,24 +30,28 @@ _EXAMINATION = re.compile(
 _PARAGRAPH_BREAK = re.compile(r"\n[ \t]*\n")
 
 
-def chosen_text(cells: Mapping[str, str], section: str | None) -> str:
-    """Line breaks stay, since one may end a statement."""
+def chosen_text(cells: Mapping[str, str], section: str | None) -> tuple[str, bool]:
+    """And whether text outside both sections was cut off. Line breaks may end a statement."""
     report, findings, impression = cells["report"], cells["findings"], cells["impression"]
     has_own_cell = section in ("findings", "impression") and (findings or impression)
+    is_shortened = False
     if report and not has_own_cell:
-        is_cut = section != "whole" and _has_sections(report)
-        findings, impression = cut(report) if is_cut else (report, "")
+        findings, impression = report, ""
+        if section != "whole" and _has_sections(report):
+            findings, impression = cut(report)
+            is_shortened = _words(findings) + _words(impression) < _words(_HEADING.sub(" ", report))
     findings = "" if section == "impression" else _tidy(findings)
     impression = "" if section == "findings" else _tidy(impression)
     if impression and findings[-1:].isalnum():
         findings += "."  # or a negation would run on into the impression
-    return f"{findings} {impression}".strip()
+    return f"{findings} {impression}".strip(), is_shortened
 
 
 def cut(report: str) -> tuple[str, str]:
     """The findings and the impression. Without their heading, the findings are the loose text.
 
-    Only known headings end a section, so `LUNGS:` stays within the findings.
+    Only known headings end a section, so `LUNGS:` stays within the findings. Before the
+    impression, one such as `COMPARISON:` takes a single paragraph, and the text then goes on.
     """
     headings = list(_HEADING.finditer(report))
     ends = [*(heading.start() for heading in headings), len(report)]
@@ -54,7 +61,7 @@ def cut(report: str) -> tuple[str, str]:
         body = report[heading.end() : end].strip()
         parts[heading.lastgroup].append(body)
         if heading.lastgroup == "other" and "impression" not in parts:
-            loose += _PARAGRAPH_BREAK.split(body)[1:]
+            (parts["findings"] or loose).extend(_PARAGRAPH_BREAK.split(body)[1:])
     findings = parts["findings"] or [_EXAMINATION.sub("", text) for text in loose]
     return "\n\n".join(findings).strip(), "\n\n".join(parts["impression"]).strip()
 
@@ -70,7 +77,12 @@ def _has_sections(report: str) -> bool:
     return any(heading.lastgroup != "other" for heading in _HEADING.finditer(report))
 
 
+def _words(text: str) -> int:
+    return len(text.split())
+
+
 def _tidy(text: str) -> str:
+    text = unicodedata.normalize("NFC", text)  # macOS may save Hangul and accents decomposed
     if text.isprintable() and "  " not in text:
         return text.strip()
     return "\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip())

@@ -1,8 +1,10 @@
 """The contact sheet: a row of images for each set, as the model gets them, with their labels."""
 
 import io
+import re
 import textwrap
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,8 @@ _LINE_LENGTH, _REPORT_LINES = 46, 5
 _PAPER, _INK, _FAINT = "#202124", "#FFFFFF", "#B8BCC2"
 _COLOURS = ("#FFB000", "#00D5FF", "#2BE07A", "#FF5CD6", "#FFF04D", "#FF5A36", "#A48BFF", "#B6FFE4")
 _FONT = ImageFont.load_default(13)
+_NOT_IN_FONT = re.compile(r"[^\s -~](?:\s*[^\s -~])*")
+_STAND_IN = "[..]"
 
 
 def draw_sheet(sets: Sequence[CheckedSet], path: Path, *, synthetic: bool) -> None:
@@ -42,7 +46,14 @@ def draw_sheet(sets: Sequence[CheckedSet], path: Path, *, synthetic: bool) -> No
 
 def _row(one: CheckedSet, colours: dict[str, str], synthetic: bool) -> Image.Image:
     samples, classes = _chosen(one.dataset.samples), list(one.boxes)
-    tiles = [_tile(sample, [colours[name] for name in classes]) for sample in samples]
+    # A number tells apart classes whose names cannot be shown, or that share a colour.
+    numbered = len(colours) > len(_COLOURS)
+    names = [
+        f"{n}: {_legible(name)}" if numbered or _legible(name) != name else name
+        for n, name in enumerate(classes, 1)
+    ]
+    palette = [colours[name] for name in classes]
+    tiles = [_tile(sample, palette, numbered) for sample in samples]
     captions = [_caption(sample) for sample in samples]
     top, tallest = _LINE + 2 * _GAP, max(tile.height for tile in tiles)
     height = top + tallest + _LINE * max(map(len, captions)) + _GAP
@@ -52,9 +63,11 @@ def _row(one: CheckedSet, colours: dict[str, str], synthetic: bool) -> Image.Ima
     title = f"{one.name}: {len(samples)} of {one.images} {'synthetic ' * synthetic}images"
     boxed = [sample for sample in samples if isinstance(sample, BoxSample)]
     labels = sorted({label for sample in boxed for label in sample.labels[~sample.crowd]})
-    words = [(title, _INK), *((classes[label], colours[classes[label]]) for label in labels)]
+    words = [(_legible(title), _INK), *((names[label], palette[label]) for label in labels)]
     if any(sample.crowd.any() for sample in boxed):
         words.append(("crossed: ignored", _FAINT))
+    if any(_STAND_IN in text for text in chain(dict(words), *captions)):
+        words.insert(1, (f"{_STAND_IN}: letters that this sheet's font lacks", _FAINT))
     left: float = _GAP
     for text, colour in words:
         pen.text((left, _GAP + 2), text, colour, _FONT)
@@ -82,7 +95,7 @@ def _chosen(samples: Sequence[Sample]) -> list[Sample]:
     return evenly[: _COLUMNS - len(rare)] + rare
 
 
-def _tile(sample: Sample, colours: Sequence[str]) -> Image.Image:
+def _tile(sample: Sample, colours: Sequence[str], numbered: bool) -> Image.Image:
     image = Image.fromarray(read_image(sample.path).permute(1, 2, 0).numpy())
     scale = _SIDE / max(image.size)
     tile = image.resize((max(round(scale * image.width), 1), max(round(scale * image.height), 1)))
@@ -95,13 +108,20 @@ def _tile(sample: Sample, colours: Sequence[str]) -> Image.Image:
             if crowd:
                 pen.line((x1, y1, x2, y2), _FAINT)
                 pen.line((x1, y2, x2, y1), _FAINT)
+            elif numbered:
+                pen.text((x1 + 2, y1), str(label + 1), colours[label], _FONT)
     return tile
 
 
+def _legible(text: str) -> str:
+    """The font's empty boxes would make sound text look garbled."""
+    return _NOT_IN_FONT.sub(_STAND_IN, text)
+
+
 def _caption(sample: Sample) -> list[str]:
-    name = sample.path.name
+    name = _legible(sample.path.name)
     lines = [name if len(name) < _LINE_LENGTH - 8 else f"...{name[12 - _LINE_LENGTH :]}"]
     if isinstance(sample, ReportSample):
-        report = "[normal] " * bool(sample.normal) + sample.report
+        report = "[normal] " * bool(sample.normal) + _legible(sample.report)
         lines += textwrap.wrap(report, _LINE_LENGTH, max_lines=_REPORT_LINES, placeholder=" ...")
     return lines

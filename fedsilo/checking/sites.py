@@ -71,6 +71,6 @@ def _task_of(train: Source) -> Task:
     if train.format:
         raise UserError(f"'{train.format}' is no format of boxes or of reports")
     raise UserError(
-        f"cannot tell whether {path} holds boxes or reports. Name an annotation file or a data "
-        'set\'s folder, or state its format: train = { path = "…", format = "…" }'
+        f"cannot tell whether {path} holds boxes or reports. Name an annotation file, a table "
+        'or one split\'s folder, or state its format: train = { path = "…", format = "…" }'
     )

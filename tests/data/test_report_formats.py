@@ -69,6 +69,9 @@ def test_the_section_is_explicit_and_each_dropped_study_is_counted_and_named(tmp
         ("CHEST FILM\n\nCOMPARISON: None.\n\nClear.\n\nCONCLUSION: Well.", "Clear.", "Well."),
         ("IMPRESSION: No acute findings: stable.", "", "No acute findings: stable."),
         ("INDICATION: Pneumonia?", "", ""),
+        ("FINDINGS: PA.\n\nCOMPARISON: None.\n\nEdema.\nIMPRESSION: Ill.", "PA.\nEdema.", "Ill."),
+        ("Findings\nNo new\nfindings\nImpression\nWell.", "No new findings", "Well."),
+        ("Findings:Clear.Impression:Well.", "Clear.", "Well."),
     ],
 )
 def test_a_report_is_cut_at_its_headings(report, findings, impression):
@@ -79,10 +82,10 @@ def test_mimic_has_views_and_splits_from_its_tables(tmp_path):
     dataset = read(write_mimic(tmp_path, STUDIES), where={"split": "validate"})
     assert [s.path.stem for s in dataset.samples] == [f"{n}_IM-1" for n in (10, 12, 2, 4, 6, 8)]
     assert (dataset.counts["dropped_not_frontal"], dataset.counts["filtered_out"]) == (6, 12)
-    assert "all of the splits 'train', 'validate' are read" in read(tmp_path).notes[-1]
+    assert "all of the splits train, validate are read" in read(tmp_path).notes[-1]
     assert read(tmp_path / "files/p10").counts == read(tmp_path).counts
     assert "Cough" in read(tmp_path, section="whole").samples[0].report
-    with pytest.raises(UserError, match="'split' has the values 'train', 'validate'"):
+    with pytest.raises(UserError, match="`split` 'val', only: train, validate"):
         read(tmp_path, where={"split": "val"})
 
 
@@ -93,6 +96,13 @@ def test_mimic_names_what_is_missing(tmp_path):
     assert re.search(r"s5000.txt: .*1_IM-1.png: the image is missing", problem)
     (tmp_path / "mimic-cxr-2.0.0-metadata.csv.gz").unlink()
     assert "first image as frontal in 12 studies; to choose by view" in read(tmp_path).notes[1]
+
+
+def test_links_in_a_circle_do_not_hold_mimic_up(tmp_path):
+    write_mimic(tmp_path, STUDIES)
+    for name in ("again", "latest"):
+        (tmp_path / "files" / name).symlink_to(tmp_path / "files")
+    assert len(read(tmp_path).samples) == len(STUDIES)
 
 
 def test_mimics_images_and_reports_may_lie_apart(tmp_path):

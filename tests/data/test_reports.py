@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from PIL import Image
 
@@ -43,6 +45,7 @@ def table(count, row="scans/{n}.png,Clear.", header="image,report"):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("yes", "TRUE").replace(",no,", ",0,"),
         CLEAN.replace("/", "\\"),
+        unicodedata.normalize("NFD", CLEAN),
         CLEAN.replace("image,patient", "image_path,patient_id"),
         CLEAN.replace("image,patient", "File Name,PatientID"),
         CLEAN.replace("patient", "subject_id"),
@@ -79,7 +82,7 @@ def test_sections_and_views_follow_the_rule_and_drops_are_counted(read):
     drops = ("dropped_no_image", "dropped_no_text", "dropped_not_frontal", "dropped_repeated")
     kept = {"images": 5, "reports": 4, "patients": 4, "normal": 0, "dropped_unknown_view": 0}
     assert dataset.counts == kept | dict.fromkeys(drops, 1)
-    assert len(dataset.notes) == 4
+    assert len(dataset.notes) == 5
     assert not dataset.problems
 
 
@@ -110,12 +113,18 @@ def test_a_bad_row_is_skipped_and_named(read, row, problem):
         ('image,report\nscans/0.png,"Open\nscans/1.png,Clear.\n', "line 2: a quoted cell"),
         ("image,view,report\nscans/0.png,LL,Clear.\n", "not frontal"),
         ("image,view,report\nscans/0.png,정면,Clear.\n", "line 2: 'view' is '정면'"),
-        (table(3, "elsewhere/{n}.png,Clear."), "3 of 3 samples"),
+        (table(3, "elsewhere/{n}.png,Clear."), "3 of 3 samples.*give their folder as `images`"),
     ],
 )
 def test_an_unusable_table_is_refused_with_its_cause(read, text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("view", ["", "N/A", "PA and lateral", "AP/LAT", "AP oblique"])
+def test_a_view_that_may_not_be_frontal_gives_way_to_one_that_is(read, view):
+    dataset = read(f"image,study,view,report\nscans/0.png,a,{view},Ok.\nscans/1.png,a,PA,Ok.")
+    assert [sample.path.name for sample in dataset.samples] == ["1.png"]
 
 
 def test_a_folder_or_another_format_is_refused(tmp_path):

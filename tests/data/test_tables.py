@@ -1,5 +1,7 @@
 import gzip
 import os
+import re
+import time
 import unicodedata
 import zipfile
 
@@ -9,7 +11,7 @@ import pytest
 from data.dataset import SiteData, Source
 from data.reports import read_reports
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import read_json, read_text, read_toml, read_xml
+from fedsilo_core.files import MAX_DEPTH, read_json, read_text, read_toml, read_xml
 from tests.support.report_files import put, write_workbook
 
 TABLE = "image,report\na.png,흉수 있음.\n"
@@ -48,15 +50,39 @@ def test_text_full_of_nul_is_refused_and_only_data_is_told_of_the_setting(tmp_pa
     [
         (read_json, "[" * 10**5, "nested"),
         (read_json, "1" * 10**4, "digits"),
-        (read_toml, "a = " + "[" * 10**4, "nested"),
-        (read_xml, "<a>" * 101 + "</a>" * 101, "nested more than 100"),
         (read_xml, '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "entities"),
     ],
-    ids=range(5),
+    ids=range(3),
 )
 def test_text_past_a_limit_is_refused(tmp_path, reader, text, message):
     with pytest.raises(UserError, match=message):
         reader(put(tmp_path / "a", text))
+
+
+NESTED = {
+    "json": (read_json, lambda n: '[[], {"a": "\\"]]"}, ' * (n - 1) + "[0]" + "]" * (n - 1)),
+    "toml list": (read_toml, lambda n: "a = " + "[" * (n - 1) + "]" * (n - 1)),
+    "toml key": (read_toml, lambda n: "a." * (n - 1) + "a = 1"),
+    "toml table": (read_toml, lambda n: "[" + "a." * (n - 2) + "a]"),
+    "xml": (read_xml, lambda n: "<a>" * n + "</a>" * n),
+}
+
+
+@pytest.mark.parametrize("form", NESTED)
+def test_nesting_has_one_limit_and_a_quick_refusal(tmp_path, form):
+    reader, nested = NESTED[form]
+    assert reader(put(tmp_path / "a", nested(MAX_DEPTH))) is not None
+    start = time.process_time()
+    for depth in (MAX_DEPTH + 1, 50_000):
+        with pytest.raises(UserError, match="nested more than 100 levels"):
+            reader(put(tmp_path / "a", nested(depth)))
+    assert time.process_time() - start < 2
+
+
+def test_brackets_and_dots_in_text_are_no_nesting(tmp_path):
+    text = "[" * 200 + "]" * 200
+    assert read_json(put(tmp_path / "a", f'["\\\\", "{text}"]')) == ["\\", text]
+    assert len(read_toml(put(tmp_path / "a", "a = [\n" + "1.5, " * 200 + "]"))["a"]) == 200
 
 
 def test_a_huge_file_or_a_pipe_is_refused_unread(tmp_path):
@@ -101,6 +127,17 @@ def test_a_workbook_reads_as_it_is_shown(read, tmp_path):
     assert dataset.omissions == [f"{tmp_path}/t.xlsx, sheet list, row 6: empty report"]
 
 
+def test_a_merged_cell_is_in_each_of_its_rows(read, tmp_path):
+    rows = [["Image", "Patient", "Report"], [None, None, "Findings", "Impression"]]
+    rows += [["a.png", 7, "Clear.", "Well."], ["b.png"], ["c.png", None, "Edema."]]
+    book = openpyxl.load_workbook(write_workbook(tmp_path / "t.xlsx", list=rows))
+    for cells in ("A1:A2", "B1:B2", "C1:D1", "B3:B4", "C3:C4", "D3:D4", "C5:D5"):
+        book["list"].merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    found = [(sample.group, sample.report) for sample in read(None, "t.xlsx").samples]
+    assert found == [("7", "Clear. Well."), ("7", "Clear. Well."), ("c.png", "Edema.")]
+
+
 def test_one_of_several_sheets_must_be_chosen(read, tmp_path):
     write_workbook(tmp_path / "t.xlsx", **{n: [["image", "report"], [n, "Clear."]] for n in "ab"})
     with pytest.raises(UserError, match="sheets a, b; choose"):
@@ -125,6 +162,7 @@ def test_where_takes_text_numbers_and_truths(read):
         ({"report": "c"}, "C"),
     ]:
         assert "".join(sample.report for sample in read(text, where=where).samples) == kept
+    assert "no image has `fold_no` '4'" in read(text, where={"fold_no": (1, 4)}).notes[0]
     with pytest.raises(UserError, match="did you mean 'signed'"):
         read(text, where={"sined": True})
 
@@ -195,4 +233,8 @@ def test_a_patient_is_one_group_wherever_the_table_knows_them(read):
 def test_a_report_cell_with_headings_is_cut_unless_wanted_whole(read):
     text = "image,report\na.png,History: Cough. Findings: Clear. Impression: Ok.\nb.png,Exam: Ok."
     assert [s.report for s in read(text).samples] == ["Clear. Ok.", "Exam: Ok."]
+    assert re.search(
+        r'in 1 of the entries, first at .*line 2; section = "whole"', read(text).notes[0]
+    )
+    assert read("image,report\na.png,Findings: Clear. Impression: Ok.").notes == []
     assert read(text, section="whole").samples[0].report.startswith("History: Cough.")

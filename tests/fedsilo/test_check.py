@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import fedsilo
 from fedsilo import cli
@@ -264,6 +264,17 @@ def test_odd_file_names_are_printed_as_text(tmp_path, command):
     assert told(
         json.loads(command(file, "--json")[1])["target"]["unlabelled"]["problems"], "\udcff"
     )
+
+
+def test_the_sheet_says_what_its_font_cannot_show(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda _, xy, text, *style: drawn.append(text))
+    write_image(tmp_path / "흉부 1.png")
+    (tmp_path / "t.csv").write_text("image,report\n흉부 1.png,흉수 있음. No edema.", "utf-8")
+    check(captioning(tmp_path, train="t.csv", val="t.csv"), sheet=tmp_path / "sheet.png")
+    assert {"[..] 1.png", "[..]. No edema.", "[..]: letters that this sheet's font lacks"} < {
+        *drawn
+    }
 
 
 def test_a_sheet_that_cannot_be_written_is_no_refusal(tmp_path, caplog):

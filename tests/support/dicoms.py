@@ -62,6 +62,11 @@ def write_dicom(path, pixels, syntax=uid.ExplicitVRLittleEndian, *, bits=None, b
     return path
 
 
+def sequence(**tags):
+    (item := Dataset()).update(tags)
+    return [item]
+
+
 def lookup_table(entries, first, bits):
     table = Dataset()
     table.add_new("LUTDescriptor", "US", [len(entries), first, bits])

@@ -270,6 +270,50 @@ def test_yolo_by_a_list_of_images_or_its_label_folder(tmp_path):
         read(tmp_path / "data.yaml")
 
 
+def test_a_yolo_list_as_cvat_writes_it(tmp_path):
+    write_yolo(tmp_path, ONE_CAR)
+    assert stems(read(save(tmp_path / "train.txt", "data/images/train/a.jpg"))) == ["a"]
+    with pytest.raises(UserError, match="the image is missing"):
+        read(save(tmp_path / "train.txt", "elsewhere/a.jpg"))
+
+
+def test_yolos_keypoints_are_no_polygon(tmp_path):
+    path = write_yolo(tmp_path, ONE_CAR)
+    save(tmp_path / "data.yaml", "kpt_shape: [2, 2]\nnames: [car]")
+    save(tmp_path / "labels/train/a.txt", "0 .2 .5 .2 .5 .15 .3 .25 .7")
+    assert boxes_of(read(path).samples[0]) == [("car", A, False)]
+
+
+@pytest.mark.parametrize("splits", [("train2017", "val2017"), ("Training", "validation")])
+def test_yolo_splits_are_never_mixed_and_images_without_labels_are_counted(tmp_path, splits):
+    write_yolo(tmp_path, ONE_CAR)
+    for kind in ("images", "labels"):
+        (tmp_path / kind / "train").rename(tmp_path / kind / splits[0])
+    picture(tmp_path / "images" / splits[0] / "b.jpg")
+    assert "1 of 2 images have no label file" in read(tmp_path, ["car"]).notes[0]
+    picture(tmp_path / "images" / splits[1] / "c.jpg")
+    with pytest.raises(UserError, match="holds the splits"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("write", [write_coco, write_kitti, write_voc, write_bdd_det_20])
+def test_boxes_in_another_scale_do_not_pass_in_silence(tmp_path, write):
+    scenes = [Scene("a", [Box("car", (10, 10, 101, 30)), Box("car", (50, 10, 180, 70))])]
+    [note] = read(write(tmp_path / "large", scenes), ["car"]).notes
+    assert "[50, 10, 180, 70]" in note
+    assert "1 of 2 boxes stick out" in note
+    with pytest.raises(UserError, match="should be in pixels"):
+        read(write(tmp_path / "shares", [Scene("a", [Box("car", (0.1, 0.2, 0.5, 0.9))])]))
+
+
+@pytest.mark.parametrize("write", [write_bdd_2018, write_bdd_det_20])
+def test_bdd_by_the_root_of_its_download(tmp_path, write):
+    path = write(tmp_path, ONE_CAR)
+    root = next(folder for folder in path.parents if folder.name == "labels").parent
+    assert [s.path for s in read(root, format="BDD100K").samples] == [read(path).samples[0].path]
+    assert recognise(Source(path=root)) == "bdd100k"
+
+
 def test_a_fault_in_yolos_names_is_named(tmp_path):
     path = write_yolo(tmp_path, ONE_CAR)
     save(tmp_path / "data.yaml", "names:\n\t0: car")

@@ -9,7 +9,7 @@ import pytest
 
 from data.boxes import typed_json
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES
+from fedsilo_core.files import MAX_DEPTH, MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES
 from tests.support.box_formats import WRITERS, Box, Scene, read, save
 
 FILES = {
@@ -20,7 +20,7 @@ FILES = {
     "bdd100k 2018": "*.json",
     "cityscapes": "*.json",
 }
-DEEP = "[" * 100_000 + "]" * 100_000
+DEEP = "[" * MAX_DEPTH + "]" * MAX_DEPTH
 
 
 def written(root, form):
@@ -63,7 +63,7 @@ def test_xml_entities(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("names: " + "[" * 600 + "]" * 600, "nested more than"),
+        (f"names: [[{DEEP}]]", "nested more than"),
         ("a: &a [x, x]\nb: &b [*a, *a]\nnames: [*b, *b]", "a name is a list"),
     ],
     ids=["nesting", "aliases"],

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from pydicom import uid
 
 from data.images import find_images, image_size, read_image
-from tests.support.dicoms import lookup_table, write_dicom
+from tests.support.dicoms import lookup_table, sequence, write_dicom
 
 
 def ramp(seed):
@@ -104,6 +104,15 @@ GREY = COLOUR | {
     "dicom-overlay-bits": dicom(lambda g: deep(g, 12) | 0x8000, bits=12),
     "dicom-palette": dicom(lambda g: 255 - g, **PALETTE),
     "dicom-window": dicom(lambda g: deep(g, 12), bits=12, **WINDOW),
+    "dicom-enhanced": dicom(
+        lambda g: deep(g, 10) + 700,
+        SharedFunctionalGroupsSequence=sequence(
+            PixelValueTransformationSequence=sequence(RescaleSlope=1, RescaleIntercept=-700)
+        ),
+        PerFrameFunctionalGroupsSequence=sequence(
+            FrameVOILUTSequence=sequence(WindowCenter=512, WindowWidth=1024)
+        ),
+    ),
     "dicom-windows": dicom(
         lambda g: deep(g, 10) + 700, WindowCenter=[1212, 9], WindowWidth=[1024, 9]
     ),
