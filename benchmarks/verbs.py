@@ -2,9 +2,9 @@
 
 python benchmarks/verbs.py SHARED MODEL
 
-MODEL is a `small` detector of cars, such as that of `street.py --out`. A command's time includes its
-start. Python's is that of the call, in a process that has imported fedsilo. Where stock parts can do
-the same job, they are timed too: the plain loop's detector, and pycocotools with Pillow.
+MODEL is a `small` detector of cars, such as that of `street.py --out`. A command's time includes
+its start. Python's is that of the call, in a process that has imported fedsilo. Where stock parts
+can do the job, they are timed too: the plain loop's detector, and pycocotools with Pillow.
 """
 
 # ruff: noqa: B023 - each case runs before the next is made

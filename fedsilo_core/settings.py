@@ -81,6 +81,8 @@ def _describe(owner: type[BaseModel], error: ErrorDetails, table: str) -> str:
     prefix = "".join(f"{part}." for part in [table, *path[:-1]] if part)
     name = prefix + path[-1] if path else table
     if error["type"] == "extra_forbidden":
+        if len(path) == 1 and (home := _table_with(owner, path[0])):
+            return f"unknown setting '{name}'; did you mean '{prefix}{home}.{path[0]}'?"
         return unknown_name("setting", path[-1], keys, prefix)
     if error["type"] == "missing":
         return f"the setting '{name}' is required"
@@ -108,6 +110,16 @@ def _locate(owner: Any, location: tuple[int | str, ...]) -> tuple[list[str], lis
             break  # what follows names a member of a union, not a key
         path.append(part)
     return path, keys
+
+
+def _table_with(owner: type[BaseModel], key: str) -> str | None:
+    """The one table of `owner` that has this key."""
+    homes = [
+        field.alias
+        for field in owner.model_fields.values()
+        if (table := _table_in(field.annotation)) and key.replace("-", "_") in table.model_fields
+    ]
+    return homes[0] if len(homes) == 1 else None
 
 
 def _table_in(annotation: Any) -> type[BaseModel] | None:

@@ -120,3 +120,8 @@ def test_a_path_that_cannot_be_looked_up_is_named(detection_experiment, tmp_path
             load(detection_experiment, setting.format(closed))
     finally:
         closed.chmod(0o700)
+
+
+def test_a_setting_outside_its_table_is_pointed_there(detection_experiment, tmp_path):
+    with pytest.raises(UserError, match=r"did you mean 'resources\.device'"):
+        load_experiment(detection_experiment, {"device": "cpu"}, tmp_path)
