@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedsilo.deploying import provision as provision
     from fedsilo.deploying import revoke as revoke
     from fedsilo.deploying import site as site
+    from fedsilo.explaining import explain as explain
     from fedsilo.inference import Model as Model
     from fedsilo.inference import evaluate as evaluate
     from fedsilo.inference import load_model as load_model
@@ -40,6 +41,7 @@ _HOMES = {
     "fedsilo.checking": ("Check", "check"),
     "fedsilo.comparing": ("compare",),
     "fedsilo.deploying": ("coordinator", "enrol", "join", "provision", "revoke", "site"),
+    "fedsilo.explaining": ("explain",),
     "fedsilo.inference": ("Model", "evaluate", "load_model", "predict"),
     "fedsilo.running": ("Run", "run"),
     "fedsilo_core.errors": ("RunFailed", "UserError"),

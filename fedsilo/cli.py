@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and messages to standard error."""
 
+import gc
 import logging
 import signal
 import sys
@@ -35,6 +36,7 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default of 700, collecting is a third of the imports' time
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
