@@ -96,7 +96,9 @@ def fall(evidence: Evidence, pixels: Tensor, claim: Claim, heat: Tensor, area: f
 
 
 def likeness(one: Tensor, other: Tensor, within: Tensor) -> float:
-    return float(np.nan_to_num(spearmanr(one[within], other[within]).statistic))
+    """0 where a map is empty."""
+    one, other = one[within], other[within]
+    return float(spearmanr(one, other).statistic) if one.any() and other.any() else 0.0
 
 
 def measure_maps(model: fedsilo.Model, run: Path, count: int) -> Figures:

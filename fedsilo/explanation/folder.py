@@ -63,7 +63,7 @@ def explain_into(
                 _warn_of_unmet(wishes, case, source)
                 chosen = case.choose(wishes.counterfactuals, wishes.only)
                 case.add_counterfactuals(chosen, wishes.budget, report)
-                sheets.append(Sheet(case, source, stem, normals))
+                sheets.append(Sheet(case, source, stem, normals, report))
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     finally:

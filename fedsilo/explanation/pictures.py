@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from models.explain.changes import stretch
+from models.explain.changes import is_grey, stretch
 
 # From weak to strong, ever lighter and more opaque, so that it reads without colour vision too.
 HEAT_COLOURS = ((110, 40, 200, 0), (200, 30, 140, 120), (255, 110, 20, 175), (255, 240, 60, 205))
@@ -19,7 +19,7 @@ _LARGEST_PREVIEW = (1000, 1000)
 
 
 def picture(image: Tensor) -> Image.Image:
-    return Image.fromarray(image.permute(1, 2, 0).numpy())
+    return Image.fromarray((image[0] if is_grey(image) else image.permute(1, 2, 0)).numpy())
 
 
 def heat_layer(heat: Tensor) -> Image.Image:

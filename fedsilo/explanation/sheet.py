@@ -12,8 +12,8 @@ from data.images import read_image
 from fedsilo.explanation import pictures
 from fedsilo.explanation.pictures import embedded, picture
 from fedsilo_core.files import write_atomically
-from models.explain.case import Case, Explanation
-from models.explain.changes import extent, is_grey
+from models.explain.case import Case, Explanation, Progress
+from models.explain.changes import extent
 from models.explain.counterfactuals import Altered
 
 _KINDS = "map|attention|counterfactual|favouring|opposing"
@@ -24,10 +24,15 @@ Record = dict[str, Any]
 class Sheet:
     """Writes `STEM-NN-KIND.png` for claim NN. It keeps no picture but the page's own."""
 
-    def __init__(self, case: Case, source: Path, stem: Path, normals: Sequence[Path]) -> None:
+    def __init__(
+        self, case: Case, source: Path, stem: Path, normals: Sequence[Path], progress: Progress
+    ) -> None:
         self._stem, self._normals = stem, normals
         self._remove_earlier_pictures()
-        parts = [self._claim(case, explanation) for explanation in case.explanations]
+        parts = []
+        for explanation in case.explanations:
+            parts.append(self._claim(case, explanation))
+            progress("saving the pictures", len(parts) / len(case.explanations))
         claims = [record for record, _ in parts]
         self.record = {"image": str(source), **case.prediction, "claims": claims}
         original, views = picture(case.image), [view for _, view in parts]
@@ -36,7 +41,7 @@ class Sheet:
             "width": original.width,
             "height": original.height,
             "noun": case.evidence.noun,
-            "src": embedded(original.convert("L") if is_grey(case.image) else original, exact=True),
+            "src": embedded(original, exact=True),
             "claims": views,
             "first": min(views, key=lambda view: not view["searched"], default=None),
         }

@@ -113,10 +113,8 @@ x="{{ box[0] }}" y="{{ box[1] }}" width="{{ box[2] - box[0] }}" height="{{ box[3
 {% endmacro %}
 
 {% macro aim(claim) -%}
-{% if not claim.topic %}drop this sentence
-{%- elif claim.box %}{{ "drop" if claim.goal == "remove" else "mark" }} this box
-{%- else %}{{ "stop reporting" if claim.goal == "remove" else "report" }} {{ claim.topic }}
-{%- endif %}
+{{ "removes" if claim.goal == "remove" else "adds" }}
+{{ "this box" if claim.box else claim.topic or "this sentence" }}
 {%- endmacro %}
 
 {% macro choices(image, said) %}
@@ -175,7 +173,7 @@ coarse, and the model also looks at places that do not affect its words.</p>
 
 {% macro what_if(image, claim) %}
 <div {{ of(claim, image) }}>
-<h3>What if: the least change that makes it {{ aim(claim) }}</h3>
+<h3>What if: the least change that {{ aim(claim) }}</h3>
 {% if claim.counterfactual %}
 {% set found = claim.counterfactual %}
 <div class="viewport"><div class="frame">
@@ -212,7 +210,7 @@ No pixel moved by more than {{ found.largest }} of 255 levels of brightness.</p>
 {% if claim.favouring %}
 <div class="wide row" {{ of(claim, image) }}>
 <h3 class="wide">What the model takes as signs for and against it</h3>
-<p class="wide note">Two stronger changes of equal size.
+<p class="wide note">Two changes of the same, fixed size.
 {% if not robust %}Expect ripples, not anatomy: this model had no robust training.{% endif %}</p>
 {% for words, found in (("for", claim.favouring), ("against", claim.opposing)) %}
 <figure><div class="frame"><img src="{{ found.image }}" alt="">{{ outline(claim) }}</div>

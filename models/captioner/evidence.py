@@ -17,6 +17,7 @@ from torch import Tensor
 
 from data.reports import ReportSample
 from fedsilo_core.errors import UserError, unknown_name
+from fedsilo_core.hardware import autocast
 from models.captioner.network import Captioner
 from models.captioner.rivals import Ids, Place, Wording
 from models.captioner.text.labeller import FINDINGS, count_mentions, label
@@ -25,7 +26,7 @@ from models.captioner.text.sentences import split_sentences
 from models.captioner.xlinear import XLinearAttention
 from models.explain.changes import slopes
 from models.optional import Claim, Evidence
-from models.task import Prediction
+from models.task import Prediction, device_of
 
 if TYPE_CHECKING:
     from models.captioner.task import Captioning
@@ -72,6 +73,8 @@ class SentenceClaim(Claim):
             agrees = self.topic and (self.topic in _stated(tokenizer.decode(ids))) == self.present
             if len(side := agreeing if agrees else rivals) < _MOST_WORDINGS:
                 side.append(ids)
+            elif len(agreeing) == len(rivals):
+                break
         if self.topic:  # in case the model's own wordings all agree
             plain = f"There is {'no ' * self.present}{self.topic.replace('device', 'catheter')}."
             rivals.append(tuple(tokenizer.encode(plain)))
@@ -100,12 +103,14 @@ class ReportEvidence(Evidence):
     def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
         report, tokenizer = prediction["report"], self._task.tokenizer
         topics = [_known_finding(request) for request in wanted]
-        reading, earlier = self.read(self.pixels(image)), [tokenizer.start]
+        (tokens, normals), earlier = self.read(self.pixels(image)), [tokenizer.start]
         claims = []
         for text in [*split_sentences(report), *[""] * bool(wanted)]:  # "" is the report's end
             place = Place(self._model, tokenizer, tuple(earlier))
             written = tuple(tokenizer.encode(text) or [tokenizer.stop])
-            others = place.wordings(self._model.read(*reading), written)
+            # As the report was written. A CPU also compiles bfloat16 anew for each size of batch.
+            with autocast(device_of(self._model), "float32"):
+                others = place.wordings(self._model.read(tokens.float(), normals), written)
             topic = _topic(text, [tokenizer.decode(ids) for _, ids in others], report)
             present = not topic or topic in _stated(text)
             claims.append(SentenceClaim(text, True, topic, present, place, written, others))

@@ -54,7 +54,7 @@ class Case:
         """What was to be induced, but is in the answer already."""
         claims[own:] = [claim for text, claim in asked.items() if text not in self.needless]
         pixels = evidence.pixels(image)
-        self.explanations = []
+        self.explanations: list[Explanation] = []
         for claim, heat in zip(claims, grad_cam(evidence, pixels, claims), strict=True):
             attention = evidence.attention(pixels, claim)
             attention = None if attention is None else with_peak_of_one(attention).cpu()
