@@ -16,7 +16,6 @@ from models.detector.settings import DetectorSettings
 ANCHOR_WEIGHTS = (1.0, 1.0)
 PROPOSAL_NMS_IOU = 0.7
 _BACKGROUND_LOGIT = 2.5  # about the share of background in a sample
-_REGIONS_A_PASS = 512  # an image's; a teacher's thousands at once would set the peak of memory
 
 
 class Canvas(NamedTuple):
@@ -157,8 +156,7 @@ class Detector(nn.Module):
     def detect(self, canvas: Canvas, *, training: bool = False) -> Detections:
         """The threshold is on the probability p; ranking is by p·(1 − mean v)."""
         scan = self.scan(canvas, training=training)
-        parts = (self.regions(scan.features, p) for p in scan.proposals.split(_REGIONS_A_PASS, 1))
-        regions = Regions(*(torch.cat(field, 1) for field in zip(*parts, strict=True)))
+        regions = self.regions(scan.features, scan.proposals)
         probability = regions.logits.softmax(-1)[..., :-1]
         alive = (probability > self.settings.min_probability) & scan.is_proposal[..., None]
         offsets, weights = regions.gaussians[..., :4], self.settings.region_weights

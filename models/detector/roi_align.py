@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 BINS = 7
+_REGIONS_A_PRODUCT = 512  # an image's; a teacher's thousands at once would set the peak of memory
 
 
 def roi_align(features: Tensor, boxes: Tensor, stride: int) -> Tensor:
@@ -25,6 +26,9 @@ def roi_align(features: Tensor, boxes: Tensor, stride: int) -> Tensor:
 
 
 def dense_products(features: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    if down.shape[1] > _REGIONS_A_PRODUCT:
+        parts = zip(*(w.split(_REGIONS_A_PRODUCT, 1) for w in (down, across)), strict=True)
+        return torch.cat([dense_products(features, *part) for part in parts], 1)
     batch, channels, height, _ = features.shape
     # The width goes first: it is usually the longer side, which leaves the smaller intermediate.
     columns = across.to(features.dtype).flatten(1, 2) @ features.permute(0, 3, 1, 2).flatten(2)

@@ -29,6 +29,7 @@ def test_coding_round_trip_and_known_value():
 @pytest.mark.parametrize("form", [roi_align.sparse_sums, roi_align.dense_products])
 def test_roi_align_equals_torchvision(form, device, monkeypatch):
     monkeypatch.setattr(roi_align, "sparse_sums", form)  # so that a CPU tests a GPU's form too
+    monkeypatch.setattr(roi_align, "_REGIONS_A_PRODUCT", 16)
     features = torch.randn(2, 5, 12, 16, device=device, requires_grad=True)
     regions = random_boxes(2, 40, device=device)
     regions[:, 0] = torch.tensor([0, 0, 128, 96])
