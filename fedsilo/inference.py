@@ -53,10 +53,13 @@ class Model:
             yield {"image": str(path), **prediction}
 
     def evaluate(
-        self, data: str | Path, rename: Mapping[str, str] | None = None, format: str | None = None
+        self, data: str | Path, rename: Mapping[str, str] | None = None, **how: Any
     ) -> Scores:
-        """Scores on labelled data. `rename` maps the data's class names to the model's."""
-        dataset = self.task.read(Source(path=Path(data), format=format), rename or {})
+        """Scores on labelled data. `rename` maps the data's class names to the model's.
+
+        `how` has a data path's other keys, such as `format`, `where` and `encoding`.
+        """
+        dataset = self.task.read(Source.parse({"path": data} | how), rename or {})
         dataset.report()
         with self._computing():
             return self.task.evaluate(self.network, dataset.samples, final=True)
@@ -101,9 +104,9 @@ def predict(model: str | Path, images: Images, draw: str | Path | None = None) -
 
 
 def evaluate(
-    model: str | Path, data: str | Path, rename: Mapping[str, str] | None = None
+    model: str | Path, data: str | Path, rename: Mapping[str, str] | None = None, **how: Any
 ) -> Scores:
-    return Model(model).evaluate(data, rename)
+    return Model(model).evaluate(data, rename, **how)
 
 
 def _image_paths(images: Images) -> list[Path]:

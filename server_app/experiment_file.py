@@ -68,9 +68,13 @@ def read_values(
         raise UserError(unknown_name("demo", str(name), demos))
     else:
         raise UserError(f"there is no experiment file {path}; the demos are {', '.join(demos)}")
+    return overridden(values, overrides), path
+
+
+def overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in overrides.items():
         values = merged(values, _nested(key.split("."), value))
-    return values, path
+    return values
 
 
 def parse_override(text: str) -> tuple[str, Any]:

@@ -35,16 +35,24 @@ def evaluate(
     rename: Annotated[
         list[str] | None, typer.Option(metavar="OLD=NEW", help="Map a class name of the data.")
     ] = None,
-    format: Annotated[
-        str | None, typer.Option(help="The data's format, if not recognised.")
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="How to read the data, such as format=coco or where.split=test.",
+        ),
     ] = None,
     device: DeviceOption = Device.AUTO,
 ) -> None:
     """Print a model's scores on labelled data, as JSON."""
+    from server_app.experiment_file import overridden, parse_override
+
     if wrong := [pair for pair in rename or [] if "=" not in pair]:
         raise UserError(f"--rename takes OLD=NEW, such as vehicle=car, not '{wrong[0]}'")
     names = dict(pair.split("=", 1) for pair in rename or [])
-    scores = _load(model, device).evaluate(data, names, format)
+    how = overridden({}, dict(map(parse_override, settings or [])))
+    scores = _load(model, device).evaluate(data, names, **how)
     print(json.dumps(scores, indent=2, ensure_ascii=False))
 
 

@@ -166,3 +166,15 @@ def test_real_experiments_train(real_data, tmp_path, name):
     run = fedsilo.run(real_data / f"experiments/{name}.toml", tmp_path, short, in_process=True)
     assert "target_roi_box" in metrics(tmp_path)[0]["losses"]
     assert all(0 <= scores["ap50"] <= 100 for scores in run.final.values())
+
+
+def test_evaluate_takes_the_keys_of_a_data_path(trained, detection_experiment, tmp_path):
+    data = detection_experiment.parent / "scenes/target/test.json"
+    (tmp_path / "wide.json").write_text(data.read_text(), "utf-16")
+    keys = ["--set=encoding=utf-16", f"--set=images={data.parent}"]
+    scores = json.loads(
+        processes.fedsilo("evaluate", trained.folder, tmp_path / "wide.json", *keys).stdout
+    )
+    assert scores == fedsilo.evaluate(trained.folder, data)
+    with pytest.raises(UserError, match="did you mean 'where'"):
+        fedsilo.evaluate(trained.folder, data, were={"a": "b"})
