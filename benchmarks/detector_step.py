@@ -29,7 +29,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from benchmarks.captioner_step import Row, Timer
+from benchmarks.timing import Row, Timer, print_rows
 from client_app.local_loop import train_round
 from data.boxes.index import BoxSample
 from data.dataset import Dataset
@@ -177,9 +177,7 @@ def main() -> None:
         device = choose_device(options.device)
         clock = time.process_time if options.cpu_time else time.perf_counter
         print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
-        print("| Work | Ours, s | Baseline, s | Ratio |\n|---|---|---|---|")
-        for name, ours, baseline in measure(options.baselines, device, clock):
-            print(f"| {name} | {ours:.3f} | {baseline:.3f} | {baseline / ours:.2f} |")
+        print_rows(measure(options.baselines, device, clock))
     for precision in ("bfloat16", "float32") if options.memory else ():
         fixed, an_image = estimated_gib(precision)
         total = fixed + PAPER["batch-size"] * an_image
