@@ -98,7 +98,7 @@ class Evidence(Protocol):
         """What the prediction says, and a claim for each thing that the user `wanted` induced."""
         ...
 
-    def attention(self, pixels: Tensor, claim: Claim) -> Tensor | None:
+    def attention(self, claim: Claim) -> Tensor | None:
         """Weights on a grid over the whole image, if the model attends to it."""
         return None
 

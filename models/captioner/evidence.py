@@ -18,7 +18,9 @@ from torch import Tensor
 from data.reports import ReportSample
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.hardware import autocast
+from models.captioner.decoders import DecoderState
 from models.captioner.network import Captioner
+from models.captioner.normals import NormalBank
 from models.captioner.rivals import Ids, Place, Wording
 from models.captioner.text.labeller import FINDINGS, count_mentions, label
 from models.captioner.text.language import is_english
@@ -32,8 +34,6 @@ if TYPE_CHECKING:
     from models.captioner.task import Captioning
 
 _MOST_WORDINGS = 4  # on each side
-Reading = tuple[Tensor, Tensor | None]
-"""The image's tokens, and the normals that they are compared with."""
 
 
 @dataclass
@@ -46,16 +46,17 @@ class SentenceClaim(Claim):
     written: Ids
     """What the report has at the place."""
     others: list[Wording]
+    tokens: Tensor
+    """Of the unchanged image, as is `reading`. All its claims share them."""
+    reading: DecoderState
     box = None
 
-    def score(self, reading: Reading) -> Tensor:
+    def score(self, reading: DecoderState) -> Tensor:
         return self._odds(reading, self.others) * (1 if self.said else -1)
 
-    def lead(self, reading: Reading) -> Tensor:
+    def lead(self, reading: DecoderState) -> Tensor:
         """A changed image brings wordings to the fore that were out of the question before."""
-        with torch.no_grad():
-            fresh = self.place.wordings(self.place.model.read(*reading), self.written)
-        return self._odds(reading, fresh)
+        return self._odds(reading, self.place.wordings(reading, self.written))
 
     def holds(self, prediction: Prediction) -> bool:
         if not self.topic:
@@ -65,7 +66,7 @@ class SentenceClaim(Claim):
     def outcome(self, prediction: Prediction) -> str:
         return str(prediction["report"])
 
-    def _odds(self, reading: Reading, others: Sequence[Wording]) -> Tensor:
+    def _odds(self, reading: DecoderState, others: Sequence[Wording]) -> Tensor:
         """Of what is written, and of wordings that agree with it, against those that do not."""
         tokenizer = self.place.tokenizer
         agreeing, rivals = [self.written], list[Ids]()
@@ -78,8 +79,7 @@ class SentenceClaim(Claim):
         if self.topic:  # in case the model's own wordings all agree
             plain = f"There is {'no ' * self.present}{self.topic.replace('device', 'catheter')}."
             rivals.append(tuple(tokenizer.encode(plain)))
-        state = self.place.model.read(*reading)
-        logs = self.place.log_probabilities(state, [*agreeing, *dict.fromkeys(rivals)])
+        logs = self.place.log_probabilities(reading, [*agreeing, *dict.fromkeys(rivals)])
         return logs[: len(agreeing)].logsumexp(0) - logs[len(agreeing) :].logsumexp(0)
 
 
@@ -94,36 +94,37 @@ class ReportEvidence(Evidence):
     def pixels(self, image: Tensor) -> Tensor:
         return self._model.pixels([self._task._resize(image)])[0]
 
-    def read(self, pixels: Tensor) -> Reading:
-        bank = self._model.site_bank
-        normals = bank.match([pixels.detach().cpu()]) if bank else None
-        return self._model.encode(pixels[None]), normals
+    def read(self, pixels: Tensor) -> DecoderState:
+        return self._compare(self._model.encode(pixels[None]), pixels, self._model.site_bank)
 
     @torch.no_grad()
     def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
         report, tokenizer = prediction["report"], self._task.tokenizer
         topics = [_known_finding(request) for request in wanted]
-        (tokens, normals), earlier = self.read(self.pixels(image)), [tokenizer.start]
-        claims = []
+        pixels, earlier, claims = self.pixels(image), [tokenizer.start], []
+        tokens = self._model.encode(pixels[None]).float()
+        with self._in_float32():
+            reading = self._compare(tokens, pixels, self._model.site_bank)
         for text in [*split_sentences(report), *[""] * bool(wanted)]:  # "" is the report's end
             place = Place(self._model, tokenizer, tuple(earlier))
             written = tuple(tokenizer.encode(text) or [tokenizer.stop])
-            # As the report was written. A CPU also compiles bfloat16 anew for each size of batch.
-            with autocast(device_of(self._model), "float32"):
-                others = place.wordings(self._model.read(tokens.float(), normals), written)
+            with self._in_float32():
+                others = place.wordings(reading, written)
             topic = _topic(text, [tokenizer.decode(ids) for _, ids in others], report)
             present = not topic or topic in _stated(text)
-            claims.append(SentenceClaim(text, True, topic, present, place, written, others))
+            claims.append(
+                SentenceClaim(text, True, topic, present, place, written, others, tokens, reading)
+            )
             earlier += written
         asked = [self._asked(topic, claims) for topic in topics]
         return [*(claim for claim in claims if claim.text), *asked]
 
     @torch.no_grad()
-    def attention(self, pixels: Tensor, claim: Claim) -> Tensor:
+    def attention(self, claim: Claim) -> Tensor:
         """The mean over layers, heads and the sentence's words, and both tokens of a place."""
         claim, model = cast(SentenceClaim, claim), self._model
-        state, weights = model.read(*self.read(pixels)), []
-        ids = torch.tensor([claim.place.earlier + claim.written[:-1]], device=pixels.device)
+        ids = torch.tensor([claim.place.earlier + claim.written[:-1]], device=device_of(model))
+        weights = []
 
         def record(attention: Any, inputs: Any) -> None:
             if isinstance(attention, XLinearAttention):
@@ -133,11 +134,11 @@ class ReportEvidence(Evidence):
                 found = attention.forward(*inputs, need_weights=True)[1]
             weights.append(found[0, -len(claim.written) :].float())
 
-        with contextlib.ExitStack() as hooks:
+        with self._in_float32(), contextlib.ExitStack() as hooks:
             for name, module in model.decoder.layers.named_modules():
                 if name.endswith((".to_image", ".multihead_attn")):
                     hooks.enter_context(module.register_forward_pre_hook(record))
-            model.decoder(ids, state)
+            model.decoder(ids, copy.copy(claim.reading))
         return torch.cat(weights).mean(0).view(-1, model.settings.grid, model.settings.grid).sum(0)
 
     @torch.enable_grad()
@@ -145,16 +146,21 @@ class ReportEvidence(Evidence):
         """By the length of the score's gradient, which suits every way of comparing."""
         if self._model.site_bank is None:
             return None
-        with torch.no_grad():
-            tokens, _ = self.read(pixels)
         bank = copy.copy(self._model.site_bank)
         bank.descriptions = bank.descriptions.clone().requires_grad_()
-        reading = tokens, bank.match([pixels.cpu()])
+        reading = self._compare(cast(SentenceClaim, claim).tokens, pixels, bank)
         lengths = slopes(claim.score(reading), [bank.descriptions])[0].flatten(1).norm(dim=1)
         return lengths / lengths.sum().clamp(min=1e-30)
 
     def findings(self, sample: ReportSample) -> Iterable[str]:
         return _stated(sample.report) if is_english(sample.report) else ()
+
+    def _compare(self, tokens: Tensor, pixels: Tensor, bank: NormalBank | None) -> DecoderState:
+        return self._model.read(tokens, bank.match([pixels.detach().cpu()]) if bank else None)
+
+    def _in_float32(self) -> contextlib.AbstractContextManager[object]:
+        """As the report was written. A CPU also compiles bfloat16 anew for each size of batch."""
+        return autocast(device_of(self._model), "float32")
 
     def _asked(self, topic: str, claims: Sequence[SentenceClaim]) -> SentenceClaim:
         """At the place where the model comes closest to stating it, or else at the end."""

@@ -1,5 +1,6 @@
 """The sentences that a model could have written in place of one that it did."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,11 +31,11 @@ class Place:
         self.model, self.tokenizer, self.earlier = model, tokenizer, earlier
 
     def log_probabilities(self, state: DecoderState, sentences: Sequence[Ids]) -> Tensor:
-        """Of each sentence here, with the gradient. Uses up `state`, as `wordings` does."""
+        """Of each sentence here, with the gradient. `state` is an image's, before any word."""
         length, pad = max(map(len, sentences)), self.tokenizer.pad
         rows = [(self.earlier[-1], *ids, *[pad] * (length - len(ids))) for ids in sentences]
         ids = self._ids(rows)
-        self._read_earlier(state, len(rows))
+        state = self._after_earlier(state, len(rows))
         logs = self.model.decoder(ids[:, :-1], state).float().log_softmax(-1)
         return logs.gather(-1, ids[:, 1:, None])[..., 0].masked_fill(ids[:, 1:] == pad, 0).sum(1)
 
@@ -47,7 +48,7 @@ class Place:
         """
         tokenizer = self.tokenizer
         ends = {*tokenizer.sentence_ends, tokenizer.stop}
-        self._read_earlier(state, 1)
+        state = self._after_earlier(state, 1)
         found, growing = [], [Wording(0, ())]
         for length in range(1, len(sentence) + _MOST_EXTRA_TOKENS):
             last = self._ids([(wording.ids or self.earlier)[-1:] for wording in growing])
@@ -68,11 +69,13 @@ class Place:
             state.reorder(self._ids([row for _, row in grown[:_MOST_ROWS]]))
         return sorted(found + growing, reverse=True)
 
-    def _read_earlier(self, state: DecoderState, rows: int) -> None:
-        """Once for all rows. The last token is left, to be followed by each row's own."""
+    def _after_earlier(self, state: DecoderState, rows: int) -> DecoderState:
+        """Read once for all rows. The last token is left, to be followed by each row's own."""
+        state = copy.copy(state)  # every sentence starts from the same one
         if len(self.earlier) > 1:
             self.model.decoder(self._ids([self.earlier[:-1]]), state)
             state.reorder(self._ids([0] * rows))
+        return state
 
     def _ids(self, values: Sequence[object]) -> Tensor:
         return torch.tensor(values, device=device_of(self.model))

@@ -50,13 +50,14 @@ class Case:
         claims = evidence.claims(image, self.prediction, induce)
         own = len(claims) - len(induce)
         asked = dict(zip(induce, claims[own:], strict=True))
+        self._inducing = bool(induce)
         self.needless = [text for text, claim in asked.items() if not claim.holds(self.prediction)]
         """What was to be induced, but is in the answer already."""
         claims[own:] = [claim for text, claim in asked.items() if text not in self.needless]
         pixels = evidence.pixels(image)
         self.explanations: list[Explanation] = []
         for claim, heat in zip(claims, grad_cam(evidence, pixels, claims), strict=True):
-            attention = evidence.attention(pixels, claim)
+            attention = evidence.attention(claim)
             attention = None if attention is None else with_peak_of_one(attention).cpu()
             number, normals = len(self.explanations) + 1, evidence.normals(pixels, claim)
             self.explanations.append(Explanation(number, claim, heat.cpu(), attention, normals))
@@ -68,8 +69,8 @@ class Case:
 
         What the model found comes before what it did not, and each topic before any repeats.
         """
-        if asked := [own for own in self._own if own.number in numbers] + self._asked:
-            return asked
+        if numbers or self._inducing:
+            return [own for own in self._own if own.number in numbers] + self._asked
         seen: Counter[str] = Counter()
 
         def rank(explanation: Explanation) -> tuple[bool, bool, int]:
@@ -77,7 +78,7 @@ class Case:
             seen[claim.topic] += 1
             return not claim.topic, not claim.present, seen[claim.topic]
 
-        return [] if numbers else sorted(self._own, key=rank)[:count]
+        return sorted(self._own, key=rank)[:count]
 
     def add_counterfactuals(
         self, chosen: Sequence[Explanation], budget: float, progress: Progress = lambda *_: None

@@ -39,11 +39,16 @@ def grad_cam(evidence: Evidence, pixels: Tensor, claims: Sequence[Claim]) -> Ite
     layer = _Layer(evidence, min(height, width) / _MOST_CELLS)
     with torch.no_grad():
         rise = layer.read(pixels)[0].float() - layer.read(empty)[0].float()
-    blends = (empty.lerp(pixels, share).requires_grad_() for share in evidence.blends)
-    maps, readings = zip(*map(layer.read, blends), strict=True)
-    for claim in claims:
-        score = torch.stack([claim.score(reading) for reading in readings]).sum()
-        cells = (unit(torch.cat(slopes(score, maps))) * rise).sum((0, 1))
+
+    def cells_at(share: float) -> Iterator[Tensor]:
+        maps, reading = layer.read(empty.lerp(pixels, share))
+        for claim in claims:
+            yield (unit(*slopes(claim.score(reading), [maps])) * rise).sum((0, 1))
+
+    # One blend's graph at a time: fresh memory for all of them costs as much as their gradients.
+    *earlier, last = map(cells_at, evidence.blends)
+    for claim, *parts in zip(claims, *map(list, earlier), last, strict=True):
+        cells = torch.stack(parts).sum(0)
         rows, columns = (layer.stride * count for count in cells.shape)  # perhaps with padding
         heat = stretch(cells, [max(rows, height), max(columns, width)])[:height, :width]
         sigma = min(_SMOOTHING, _BOX_SMOOTHING * extent(claim.box)) * math.sqrt(width * height)
@@ -73,6 +78,7 @@ class _Layer:
         kept: list[Tensor] = []
 
         def keep(stage: nn.Module, inputs: object, output: Tensor) -> Tensor:
+            output = output.detach().requires_grad_()  # earlier layers need keep nothing
             kept.append(output.permute(0, 3, 1, 2) if self._channels_last else output)
             # A copy goes on, which the next layer may change in place.
             return (kept[-1].permute(0, 2, 3, 1) if self._channels_last else output).clone()

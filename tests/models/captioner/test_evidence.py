@@ -33,6 +33,7 @@ def test_each_sentence_is_a_claim_about_its_finding(learnt):
         ("Pleural thickening", "pleural thickening", False, False),
     ]
     assert case.needless == ["cardiomegaly"]
+    assert not Case(task, model, images[3], ["cardiomegaly"]).choose(3)
     reading = case.evidence.read(case.evidence.pixels(images[3]))
     assert [claim.score(reading).item() > 0 for claim in claims] == [True, True, False]
     assert all(claim.lead(reading) > 0 for claim in claims)
@@ -78,13 +79,25 @@ def test_every_kind_of_captioner_has_attention_and_normals(make_captioning, lear
     task.use_normals(model, images[:3])
     case = Case(task, model, images[3])
     [own], pixels = case.explanations, case.evidence.pixels(images[3])
-    assert case.evidence.attention(pixels, own.claim).sum().item() == pytest.approx(1, abs=1e-4)
+    assert case.evidence.attention(own.claim).sum().item() == pytest.approx(1, abs=1e-4)
     assert own.attention.shape == (2, 2)
     assert own.normals.sum().item() == pytest.approx(1)
     assert own.normals.count_nonzero() == (1 if settings.get("normals") == "pair" else 3)
 
     place, sentence = own.claim.place, own.claim.written
-    state = model.read(*case.evidence.read(pixels))
+    state = case.evidence.read(pixels)
     listed = own.claim.others[:5]
     scored = place.log_probabilities(state, [sentence, *(ids for _, ids in listed)])
     assert scored[1:].tolist() == pytest.approx([log for log, _ in listed], abs=1e-3)
+    again = place.log_probabilities(state, [sentence])  # the reading is not used up
+    assert again.item() == pytest.approx(scored[0].item(), abs=1e-3)
+
+
+def test_the_backbone_runs_no_more_often_for_more_sentences(learnt):
+    task, model, images = learnt
+    passes = []
+    with model.backbone.register_forward_hook(lambda *_: passes.append(1)):
+        Case(task, model, images[3])
+        few = len(passes)
+        Case(task, model, images[3], ["edema", "fracture"])
+    assert len(passes) == 2 * few
