@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedsilo.commands.options import Device, DeviceOption, ModelArgument
+from fedsilo.commands.options import Device, DeviceOption, ModelArgument, NormalsOption
 
 
 def explain(
@@ -39,9 +39,7 @@ def explain(
             metavar="SHARE", help="The size of the changes for and against each; 0 for none."
         ),
     ] = None,
-    normals: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Captioning: your own normal radiographs.")
-    ] = None,
+    normals: NormalsOption = None,
     device: DeviceOption = Device.AUTO,
 ) -> None:
     """Show why the model said what it said, in DIR/explanation.html."""

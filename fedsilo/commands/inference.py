@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedsilo.commands.options import Device, DeviceOption, ModelArgument
+from fedsilo.commands.options import Device, DeviceOption, ModelArgument, NormalsOption
 from fedsilo_core.errors import UserError
 
 
@@ -16,9 +16,7 @@ def predict(
     draw: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also save pictures of the results here.")
     ] = None,
-    normals: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Captioning: your own normal radiographs.")
-    ] = None,
+    normals: NormalsOption = None,
     device: DeviceOption = Device.AUTO,
 ) -> None:
     """Print a line of JSON for each image."""

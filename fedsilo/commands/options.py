@@ -27,4 +27,7 @@ InProcessOption = Annotated[
 RayAddressOption = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Run the sites on this Ray cluster.")
 ]
+NormalsOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Captioning: your own normal radiographs.")
+]
 DeviceOption = Annotated[Device, typer.Option(help="Where the model runs.")]

@@ -4,7 +4,8 @@ import base64
 import contextlib
 import hashlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from torch import nn
 
 from data.images import read_image
+from fedsilo.explanation.earlier import set_aside
 from fedsilo.explanation.pictures import HEAT_COLOURS
 from fedsilo.explanation.sheet import Record, Sheet
 from fedsilo.explanation.template import PAGE, SCRIPT
@@ -49,7 +51,10 @@ def explain_into(
     normals: Sequence[Path],
 ) -> list[Record]:
     """`stems` pairs each image with the start of its pictures' paths, all in one folder."""
-    sheets, folder = [], stems[0][1].parent
+    sheets: list[Sheet] = []
+    folder = stems[0][1].parent
+    if folder.resolve() in {path.resolve().parent for path in normals}:
+        raise UserError(f"{folder} holds the normal images; choose another folder")
     try:
         with _progress() as show:
             for index, (source, stem) in enumerate(stems):
@@ -63,6 +68,8 @@ def explain_into(
                 _warn_of_unmet(wishes, case, source)
                 chosen = case.choose(wishes.counterfactuals, wishes.only)
                 case.add_counterfactuals(chosen, wishes.budget, report)
+                if not sheets:  # only now, so that a mistake or Ctrl-C leaves the folder as it was
+                    set_aside(folder / PAGE_FILE, [stem for _, stem in stems])
                 sheets.append(Sheet(case, source, stem, normals, report))
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
@@ -80,10 +87,20 @@ def _warn_of_unmet(wishes: Wishes, case: Case, source: Path) -> None:
             log.warning("%s: the answer has no %s %d", source, case.evidence.noun, number)
 
 
-def _write_page(path: Path, images: Sequence[Mapping[str, object]], task: Task) -> None:
+def _headings(paths: Sequence[Path]) -> list[str]:
+    """File names, with only as many folders as tell them apart: those may name a patient."""
+    depth, headings = 1, {path.absolute(): path.name for path in paths}
+    while shared := {name for name, count in Counter(headings.values()).items() if count > 1}:
+        depth += 1
+        headings |= {p: str(Path(*p.parts[-depth:])) for p in headings if headings[p] in shared}
+    return [headings[path.absolute()] for path in paths]
+
+
+def _write_page(path: Path, images: Sequence[Record], task: Task) -> None:
+    names = _headings([image["source"] for image in images])
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     page = environment.from_string(PAGE).render(
-        images=images,
+        images=[image | {"name": name} for image, name in zip(images, names, strict=True)],
         robust=task.training.robust_budget > 0,
         limit=LIMIT,
         colours=HEAT_COLOURS,

@@ -1,7 +1,6 @@
 """One image's explanations: as PNG files, as JSON, and as a part of the page."""
 
 import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ from models.explain.case import Case, Explanation, Progress
 from models.explain.changes import extent
 from models.explain.counterfactuals import Altered
 
-_KINDS = "map|attention|counterfactual|favouring|opposing"
 _NORMALS_SHOWN = 4
 Record = dict[str, Any]
 
@@ -28,7 +26,6 @@ class Sheet:
         self, case: Case, source: Path, stem: Path, normals: Sequence[Path], progress: Progress
     ) -> None:
         self._stem, self._normals = stem, normals
-        self._remove_earlier_pictures()
         parts = []
         for explanation in case.explanations:
             parts.append(self._claim(case, explanation))
@@ -37,12 +34,13 @@ class Sheet:
         self.record = {"image": str(source), **case.prediction, "claims": claims}
         original, views = picture(case.image), [view for _, view in parts]
         self.view = {
-            "name": source.name,
+            "source": source,
             "width": original.width,
             "height": original.height,
             "noun": case.evidence.noun,
             "src": embedded(original, exact=True),
             "claims": views,
+            "shows_normals": any(view.get("normals") for view in views),
             "first": min(views, key=lambda view: not view["searched"], default=None),
         }
 
@@ -73,8 +71,9 @@ class Sheet:
             shares = dict(zip(self._normals, own.normals.tolist(), strict=False))
             most = sorted(filter(shares.get, shares), key=lambda p: -shares[p])[:_NORMALS_SHOWN]
             record["normals"] = [{"image": str(p), "share": round(shares[p], 4)} for p in most]
-            view["bank"] = len(own.normals)
-            view["normals"] = [(p.name, shares[p], _thumbnail(p)) for p in most]
+            view["bank"], view["given"] = len(own.normals), len(self._normals)
+            # Without their names: they are other patients', and the page may be handed on.
+            view["normals"] = [(shares[p], _thumbnail(p)) for p in most]
         return record, view
 
     def _altered(
@@ -100,13 +99,6 @@ class Sheet:
         image.save(file, "png", compress_level=1)
         write_atomically(path, file.getvalue())
         return str(path)
-
-    def _remove_earlier_pictures(self) -> None:
-        """Under the same number they might pass for the evidence of another claim."""
-        ours = re.compile(rf"{re.escape(self._stem.name)}-\d{{2,3}}-({_KINDS})(-change)?\.png")
-        for path in self._stem.parent.iterdir():
-            if ours.fullmatch(path.name):
-                path.unlink()
 
 
 def _thumbnail(path: Path) -> str:

@@ -124,7 +124,9 @@ x="{{ box[0] }}" y="{{ box[1] }}" width="{{ box[2] - box[0] }}" height="{{ box[3
 <b>{{ claim.number }}</b><span>{{ claim.text }}
 {% if claim.searched %}<small>with a what-if</small>{% endif %}</span></button>
 {% else %}
-{% if said %}<p>Nothing.</p>{% endif %}
+{% if said %}
+<p>It gave no {{ image.noun }} for this image. That does not show that the image is normal.</p>
+{% endif %}
 {% endfor %}
 {% endmacro %}
 
@@ -227,10 +229,12 @@ No pixel moved by more than {{ found.largest }} of 255 levels of brightness.</p>
 {% if claim.normals %}
 <div class="wide row" {{ of(claim, image) }}>
 <h3 class="wide">The normal images that it compared with</h3>
-<p class="wide note">Of the {{ claim.bank }} that your site gave, these weighed most here.</p>
-{% for name, share, src in claim.normals %}
+<p class="wide note">These are other patients' images. Of the {{ claim.given }} that your site gave,
+{{ "the model used only the first %d, and" % claim.bank if claim.bank < claim.given }}
+these weighed most here.</p>
+{% for share, src in claim.normals %}
 <figure><img src="{{ src }}" alt="">
-<figcaption>{{ name }}: {{ "%.0f" % (100 * share) }}%</figcaption></figure>
+<figcaption>{{ "%.0f" % (100 * share) }}% of the weight</figcaption></figure>
 {% endfor %}
 </div>
 {% endif %}
@@ -241,6 +245,10 @@ _BODY = """
 <h1>Why the model said it</h1>
 <p class="warning"><b>Research software. It is not a medical device, and not for diagnosis or
 treatment.</b> This page shows what the model reacted to, which does not make the model right.</p>
+{% if images | selectattr("shows_normals") | first %}
+<p class="warning"><b>This file also holds images of other patients:</b> your site's normal images.
+For a page that goes to a patient or into a record, run again without <code>--normals</code>.</p>
+{% endif %}
 {% for image in images %}
 {% set key = loop.index %}
 <h2>{{ image.name }}</h2>
@@ -291,8 +299,9 @@ files beside this page are exact.</p>
 <p>A box's <b>score</b> runs from 0 to 1, and is not a probability. Dashed boxes scored too low to
 be marked.</p>
 {% endif %}
-<p class="note">This file holds the images and their file names. Treat it as you treat them. It was
-made on your own machine, and it loads nothing from elsewhere.</p>
+<p class="note">This file holds the images, with any text that is burnt into them, and their file
+names. Treat it as you treat them. It was made on your own machine, and it loads nothing
+from elsewhere.</p>
 """
 
 PAGE = f"""<!DOCTYPE html>

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torchvision.ops import box_iou
 
 import fedsilo
 from fedsilo import UserError
 from fedsilo.explaining import explain
+from models.explain.case import Case
 from models.explain.counterfactuals import Adversary
 from tests.support import processes
 from tests.support.dicoms import write_dicom
@@ -87,6 +88,7 @@ def test_the_page_is_one_file_with_names_as_text(explained):
     assert f"{HOSTILE}, score" in html.unescape(page)
     assert set(re.findall(r'(?:src|href)="(.{11})', page)) == {"data:image/"}
     assert "Research software" in page
+    assert "other patients" not in page
 
 
 @pytest.mark.slow
@@ -103,15 +105,53 @@ def test_choosing_a_box_in_a_browser_shows_its_parts_alone(explained, tmp_path):
     assert set(re.findall(r'data-claim="(\d+)"(?![^>]* hidden)', shown)) == {str(number)}
 
 
-def test_no_change_found_is_said_and_earlier_pictures_go(model, scene, tmp_path, monkeypatch):
-    stale, foreign = (tmp_path / f"{scene.stem}-01-{end}.png" for end in ("counterfactual", "mine"))
-    stale.touch()
-    foreign.touch()
+def test_no_change_found_is_said(model, scene, tmp_path, monkeypatch):
     monkeypatch.setattr(Adversary, "smallest_flip", lambda *_: None)
     [result] = explain(model, scene, tmp_path, counterfactuals=1, budget=0)
     assert result["claims"][0]["counterfactual"] is None
     assert "No such change was found" in (tmp_path / "explanation.html").read_text()
-    assert (stale.exists(), foreign.exists()) == (False, True)
+
+
+def test_nothing_in_the_folder_is_lost(model, scene, tmp_path):
+    in_the_way = ["explanation.html", f"{scene.stem}-01-counterfactual.png"]
+    others = [f"{scene.stem}-01-mine.png", f"{scene.stem}-2-01-map.png", "earlier-1"]
+    for name in in_the_way + others:
+        (tmp_path / name).write_text(name)
+    with pytest.raises(UserError):
+        explain(model, scene, tmp_path, induce=["person"])
+    assert len(list(tmp_path.iterdir())) == 5
+
+    explain(model, scene, tmp_path, counterfactuals=0)
+    assert {p.name: p.read_text() for p in (tmp_path / "earlier-2").iterdir()} == {
+        name: name for name in in_the_way
+    }
+    assert [(tmp_path / name).read_text() for name in others] == others
+    assert not (tmp_path / in_the_way[1]).exists()
+
+
+def test_images_of_one_name_are_told_apart_by_as_few_folders_as_will_do(model, tmp_path):
+    names = ["kim/pa/1.png", "lee/pa/1.png", "park/흉부/1.png", "park/2.png", "park/2.png"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (32, 24)).save(tmp_path / name)
+    explain(model, [tmp_path / name for name in names], tmp_path / "out", counterfactuals=0)
+    headings = re.findall("<h2>(.*png)</h2>", (tmp_path / "out/explanation.html").read_text())
+    assert headings == [*names[:2], "흉부/1.png", "2.png", "2.png"]
+
+
+def test_an_empty_answer_does_not_pass_for_a_normal_image(model, scene, tmp_path, monkeypatch):
+    monkeypatch.setattr(Case, "_predict", lambda *_: {"detections": []})
+    [result] = explain(model, scene, tmp_path)
+    assert result["claims"] == []
+    assert "does not show that the image is normal" in (tmp_path / "explanation.html").read_text()
+
+
+def test_the_map_of_a_turned_photograph_lies_on_the_upright_image(model, scene, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(scene).rotate(90, expand=True).save(turned := tmp_path / "turned.png", exif=exif)
+    results = explain(model, [scene, turned], tmp_path / "out", counterfactuals=0)
+    np.testing.assert_array_equal(*(Image.open(own["claims"][0]["map"]) for own in results))
 
 
 def test_finished_images_keep_their_page_when_a_later_one_fails(
@@ -156,3 +196,7 @@ def test_a_captioner_explains_dicom_with_its_normals(captioning_experiment, tmp_
     assert {Path(normal["image"]) for normal in claim["normals"]} == set(normals.iterdir())
     assert "Of the 4 that your site gave" in page
     assert "Hidden" not in page
+    assert "also holds images of other patients" in page
+    assert not any(path.stem in page for path in normals.iterdir())
+    with pytest.raises(UserError, match="holds the normal images"):
+        explain(run.folder, scan, normals, normals=normals)
