@@ -124,8 +124,7 @@ class Opening:
         checkpoint = self.folder.checkpoints.newest()
         assets = checkpoint.assets if checkpoint else make_task(spec).make_assets()
         task = make_task(spec.model_copy(update={"assets": assets}))
-        torch.manual_seed(derive_seed(self.experiment.seed, "initial model"))
-        model = task.build(initial=checkpoint is None)
+        model = seeded_model(self.experiment, task, initial=checkpoint is None)
         if checkpoint:
             log.info("continuing after round %d", checkpoint.state.round)
             load_tensors(model, checkpoint.frozen)
@@ -195,6 +194,12 @@ class Opening:
         return self.experiment.changed(
             {"training": {"precision": precision}, "resources": {"cpus-per-client": threads}}
         )
+
+
+def seeded_model(experiment: Experiment, task: Task, *, initial: bool) -> nn.Module:
+    """With `initial`, the model that the run starts from, whenever it is built."""
+    torch.manual_seed(derive_seed(experiment.seed, "initial model"))
+    return task.build(initial=initial)
 
 
 def write_demo_data(experiment: Experiment, task: Task) -> None:

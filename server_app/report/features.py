@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from data.dataset import Sample
 from fedsilo_core.hardware import autocast
-from fedsilo_core.seeds import derive_seed
 from models.optional import Explains
 from models.registry import make_task
 from models.task import Task, device_of
+from server_app.opening import seeded_model
 from server_app.report.charts import Line, Scatter
 from server_app.report.page import Section
 from server_app.report.records import RunRecord
@@ -32,13 +32,15 @@ _NO_FINDING, _NO_LABELS = "none", "not labelled"
 
 
 def feature_section(run: RunRecord) -> Section:
+    # A coordinator has no image of any real site, so its picture would say nothing about them.
+    is_wanted = run.experiment.report.samples and not run.experiment.deployed_sites
     return Section(
         "What the encoder tells apart",
         "Each dot is an image of the target or of a site's validation data, placed by t-SNE so "
         "that images with like features lie together. Training should gather the findings, and "
         "sites that stay apart still look different to the model. An image with several findings "
         "or classes takes the colour of its rarest. Distances between clusters mean nothing.",
-        _scatters(run) if run.summary and run.experiment.report.samples else [],
+        _scatters(run) if run.summary and is_wanted else [],
     )
 
 
@@ -46,8 +48,7 @@ def initial_model(run: RunRecord, task: Task) -> nn.Module:
     """Built again from the run's seed, since no checkpoint holds it."""
     spec = run.experiment.spec.model_copy(update={"assets": task.spec.assets})
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(derive_seed(run.experiment.seed, "initial model"))
-        return make_task(spec).build(initial=True).eval()
+        return seeded_model(run.experiment, make_task(spec), initial=True).eval()
 
 
 def _scatters(run: RunRecord) -> list[Scatter]:
@@ -63,10 +64,11 @@ def _scatters(run: RunRecord) -> list[Scatter]:
     images = task.images.load(samples)
     models = {"Before training": initial_model(run, task).to(device), "After training": trained}
     layouts = {when: _layout(_features(task, model, images)) for when, model in models.items()}
-    # Sites keep the colours that they have in the curves.
-    colourings = {"site": (sites, in_order([*run.experiment.sites, *sites]))}
+    colourings = {}
     if isinstance(task, Explains) and len(set(found := _findings(task, trained, samples))) > 1:
-        colourings = {"finding or class": (found, sorted(set(found)))} | colourings
+        colourings["finding or class"] = found, sorted(set(found))
+    if len(set(sites)) > 1:  # they keep the colours that they have in the curves
+        colourings["site"] = sites, in_order([*run.experiment.sites, *sites])
     return [
         Scatter(f"{when}, by {what}", _groups(layout, names, order))
         for what, (names, order) in colourings.items()

@@ -30,5 +30,11 @@ def test_the_report_shows_features_before_and_after(task, images, request, tmp_p
     rebuilt = features.initial_model(run, own)
     torch.testing.assert_close(list(rebuilt.parameters()), list(hardly_trained.parameters()))
 
-    deployed = RunRecord.read(folder, run.experiment.changed({"report": {"samples": 0}}))
-    assert not features.feature_section(deployed).blocks
+    def titles(**changes):
+        record = RunRecord.read(folder, run.experiment.model_copy(update=changes))
+        return [block.title for block in features.feature_section(record).blocks]
+
+    monkeypatch.setattr(features, "FEWEST_IMAGES", 3)
+    assert not titles(report=run.experiment.report.model_copy(update={"samples": 0}))
+    assert not titles(sites={}, deployed_sites=dict.fromkeys(run.experiment.sites, "key"))
+    assert not any("by site" in title for title in titles(sites={}))  # the target alone
