@@ -95,10 +95,10 @@ def fall(evidence: Evidence, pixels: Tensor, claim: Claim, heat: Tensor, area: f
     return scores[0] - statistics.fmean(scores[1:])
 
 
-def likeness(one: Tensor, other: Tensor, within: Tensor) -> float:
-    """0 where a map is empty."""
+def likeness(one: Tensor, other: Tensor, within: Tensor) -> list[float]:
+    """Unsigned, so that opposite cases do not cancel. A flat map has none."""
     one, other = one[within], other[within]
-    return float(spearmanr(one, other).statistic) if one.any() and other.any() else 0.0
+    return [abs(spearmanr(one, other).statistic)] if one.std() and other.std() else []
 
 
 def measure_maps(model: fedsilo.Model, run: Path, count: int) -> Figures:
@@ -149,9 +149,7 @@ def measure_maps(model: fedsilo.Model, run: Path, count: int) -> Figures:
                 theirs = fall(evidence, pixels, claim, control, area)
                 figures[f"fall of the score: random, {where}"].append(theirs)
                 figures[f"map falls further than random, {where}"].append(ours > theirs)
-            figures["rank correlation with random weights' map"].append(
-                likeness(heat, blind_heat, box)
-            )
+            figures["rank correlation with random weights' map"] += likeness(heat, blind_heat, box)
     return figures
 
 
@@ -186,7 +184,7 @@ def measure_counterfactuals(model: fedsilo.Model, run: Path, count: int) -> Figu
     figures: Figures = defaultdict(list)
     for number, (path, truth) in enumerate(truths(model, run, count)):
         with tempfile.TemporaryDirectory() as out:
-            [plain] = model.explain(path, out, counterfactuals=0)
+            [plain] = model.explain(path, Path(out, "maps"), counterfactuals=0)
             found = [c["number"] for c in plain["claims"] if c["goal"] == "remove" and c["topic"]]
             only = [found[number % len(found)]] if found else []
             induce = list(filter(None, [something_to_induce(model, truth, number)]))
