@@ -131,10 +131,12 @@ def _picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     pictures, taken = [], set()
     for path in images:
-        name, number = path.stem, 1
+        # The last number of a DICOM UID is no extension.
+        name = stem = path.name if path.suffix[1:].isdigit() else path.stem
+        number = 1
         while name.casefold() in taken:
             number += 1
-            name = f"{path.stem}-{number}"
+            name = f"{stem}-{number}"
         taken.add(name.casefold())
         pictures.append(folder / f"{name}.png")
     return pictures

@@ -17,6 +17,7 @@ from data.reports import ReportSample, read_reports, split_by_group
 from data.synthetic.phantoms import SITES, write_phantoms
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.hardware import autocast
+from fedsilo_core.logs import log
 from fedsilo_core.wire import Tensors
 from models.captioner.learner import CaptionerLearner, distillation_loss
 from models.captioner.network import PIXELS_AT_ONCE, Captioner, inference, pooled
@@ -192,7 +193,10 @@ class Captioning(Task):
         """Let later predictions of this model compare with the first `bank-size` of `images`."""
         if self.settings.normals == "none":
             raise UserError("this model was trained without normal images, so it cannot use any")
-        normals = [self._resize(image) for image in islice(images, self.training.bank_size)]
+        images, size = iter(images), self.training.bank_size
+        normals = [self._resize(image) for image in islice(images, size)]
+        if next(images, None) is not None:
+            log.warning("the model's bank holds %d normal images, so the others are unused", size)
         if not normals:
             raise UserError("a bank of normals needs at least one image")
         with autocast(device_of(model), "float32"):

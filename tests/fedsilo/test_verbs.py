@@ -162,7 +162,7 @@ def test_importing_beside_a_models_file_names_the_clash(tmp_path):
 
 @pytest.mark.parametrize("name", ["street", "cells"])
 def test_real_experiments_train(real_data, tmp_path, name):
-    short = {"rounds": 1, "local-steps": 2, "model.short-side": 128}
+    short = {"rounds": 1, "local-steps": 4, "model.short-side": 128, "report.cross-site": False}
     run = fedsilo.run(real_data / f"experiments/{name}.toml", tmp_path, short, in_process=True)
     assert "target_roi_box" in metrics(tmp_path)[0]["losses"]
     assert all(0 <= scores["ap50"] <= 100 for scores in run.final.values())
@@ -178,3 +178,10 @@ def test_evaluate_takes_the_keys_of_a_data_path(trained, detection_experiment, t
     assert scores == fedsilo.evaluate(trained.folder, data)
     with pytest.raises(UserError, match="did you mean 'where'"):
         fedsilo.evaluate(trained.folder, data, were={"a": "b"})
+
+
+def test_a_picture_keeps_the_whole_of_a_dicom_uid(trained, detection_experiment, tmp_path):
+    image = next(detection_experiment.parent.glob("scenes/highway/train/*.png"))
+    (tmp_path / "1.2.840.7").write_bytes(image.read_bytes())
+    fedsilo.predict(trained.model, tmp_path / "1.2.840.7", tmp_path / "drawn")
+    assert (tmp_path / "drawn/1.2.840.7.png").exists()
