@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from fedsilo_core.errors import UserError, unknown_name
 from models.backbone_weights import load_weights
 from models.depthwise import speed_up_depthwise
+from models.stems import Stems
 
 _PROBE_SIZE = (96, 128)
+_LEAST_STEM_STRIDE = 8  # finer maps are too large to keep
 
 
 class Backbone(nn.Module):
@@ -48,6 +50,7 @@ class Backbone(nn.Module):
         speed_up_depthwise(self.body)
         self.strides = tuple(strides)
         self.live_statistics = live_statistics
+        self.stems: Stems | None = None
         self._outputs = [stages.index(stage_of[stride]) for stride in strides]
         for key in ("mean", "std"):
             values = torch.tensor(self.body.pretrained_cfg[key]) * 255
@@ -59,6 +62,7 @@ class Backbone(nn.Module):
         trained = self._upstream(maps[-1]) - fixed
         for parameter in self.body.parameters():
             parameter.requires_grad_(parameter in trained)
+        self.stem_layers = _frozen_layers(self.body) * (frozen_stride >= _LEAST_STEM_STRIDE)
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -75,7 +79,11 @@ class Backbone(nn.Module):
         return self
 
     def _maps(self, images: Tensor) -> list[Tensor]:
-        maps: list[Tensor] = self.body(images)
+        maps: list[Tensor]
+        if self.stems:
+            maps = self.stems.maps(self.body, self.stem_layers, images)
+        else:
+            maps = self.body(images)
         if getattr(self.body, "output_fmt", None) == "NHWC":
             return [features.permute(0, 3, 1, 2) for features in maps]
         return maps
@@ -96,6 +104,14 @@ class Backbone(nn.Module):
             features.sum(), parameters, allow_unused=True, retain_graph=True
         )
         return {p for p, gradient in zip(parameters, found, strict=True) if gradient is not None}
+
+
+def _frozen_layers(body: nn.Module) -> int:
+    """How many come before the first that trains, in a network that is a plain chain of layers."""
+    if not isinstance(body, nn.ModuleDict) or getattr(body, "concat", True):
+        return 0
+    trains = [any(p.requires_grad for p in layer.parameters()) for layer in body.children()]
+    return [*trains, True].index(True)
 
 
 def _stages(name: str) -> dict[int, int]:

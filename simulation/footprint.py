@@ -18,6 +18,7 @@ from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.files import read_json, write_json
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Packet
+from models.stems import STEM_BYTES
 from server_app.experiment import Experiment
 from server_app.opening import Opening
 from server_app.run_folder import RunFolder
@@ -81,7 +82,7 @@ def measure(trials: list[Settings]) -> Figures:
     client, server = (max(peaks) for peaks in zip(*map(_try_out, trials), strict=True))
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
     on_gpu = (peak and _MARGIN * peak + _CUDA_CONTEXT_GIB for peak in (client, server))
-    return [(_MARGIN * resident + CACHE_BYTES) / GIB, *on_gpu]
+    return [(_MARGIN * resident + CACHE_BYTES + STEM_BYTES) / GIB, *on_gpu]
 
 
 class _Metered(InProcess):

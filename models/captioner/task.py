@@ -35,6 +35,7 @@ from models.captioner.text.tokenizer import (
     load_tokenizer,
     train_tokenizer,
 )
+from models.stems import Stems
 from models.task import Learner, Prediction, Scores, Task, TaskSpec, Weighting, device_of
 
 TOKENIZER = "tokenizer.json"
@@ -67,6 +68,7 @@ class Captioning(Task):
         self.training = CaptionerTraining.parse(spec.training, "training")
         self._resize = partial(square, size=self.settings.image_size)
         self.images = ImageStore(self._resize)
+        self._stems = Stems()
 
     @staticmethod
     def demo(folder: Path) -> dict[str, Any]:
@@ -173,11 +175,12 @@ class Captioning(Task):
     ) -> Scores:
         """With the stand-in bank, so that the scores are those of the model that is shared."""
         model.eval()
-        generated = [
-            report
-            for batch in self._batches(samples, SCORED_AT_ONCE)
-            for report in self._write(_own(model), self.images.load(batch), None)
-        ]
+        with self._stems.serving(_own(model).backbone, again=not final):
+            generated = [
+                report
+                for batch in self._batches(samples, SCORED_AT_ONCE)
+                for report in self._write(_own(model), self.images.load(batch), None)
+            ]
         return score_reports(generated, [sample.report for sample in samples], final=final)
 
     def warnings(self, scores: Scores) -> list[str]:

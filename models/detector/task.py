@@ -26,6 +26,7 @@ from models.detector.permutable import HIDDEN_LAYERS
 from models.detector.scores import Found, score_detections
 from models.detector.settings import PRESETS, DetectorSettings, DetectorTraining
 from models.optional import HiddenLayer
+from models.stems import Stems
 from models.task import Learner, Prediction, Scores, Task, TaskSpec, device_of
 
 _PIXELS_A_PASS = {"cpu": 600_000, "cuda": 12_000_000}  # a CPU is fastest within its cache
@@ -46,6 +47,7 @@ class Detection(Task):
         self.settings = DetectorSettings.parse(spec.model, "model")
         self.training = DetectorTraining.parse(spec.training, "training")
         self.images = ImageStore(self._resize)
+        self._stems = Stems()
         if not spec.classes:
             raise UserError('detection needs the setting `classes`, such as classes = ["car"]')
         if len(set(map(class_key, spec.classes))) < len(spec.classes):
@@ -127,7 +129,8 @@ class Detection(Task):
         loads = (self.images.load(samples[start : start + _IMAGES_A_LOAD]) for start in starts)
         sizes = ((sample.width, sample.height) for sample in samples)
         found = self._detect(model, zip(itertools.chain.from_iterable(loads), sizes, strict=True))
-        return score_detections(list(found), samples, self.spec.classes)
+        with self._stems.serving(cast(Detector, model).backbone, again=not final):
+            return score_detections(list(found), samples, self.spec.classes)
 
     def predict(self, model: nn.Module, images: Iterable[Tensor]) -> Iterator[Prediction]:
         resized = ((self._resize(image), (image.shape[2], image.shape[1])) for image in images)
