@@ -7,8 +7,9 @@ BIN = $(VENV)/bin
 run: install
 	$(BIN)/fedsilo run demo-detection
 
+# Two files at once; threads that spin while they wait would starve each other.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow

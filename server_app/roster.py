@@ -11,7 +11,7 @@ from server_app.checks import Rejected, check_hello, open_reply
 from server_app.deadlines import Deadlines
 from server_app.transport import Transport
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = (0.01, 0.25)  # longer as a wait goes on: polls take a core from the sites
 _WITHOUT_QUORUM = (EVALUATE, OWN_MODEL, DELIVER)
 _ABSENT = "it is not connected"
 
@@ -113,7 +113,7 @@ class Roster:
         self, site: str, ticket: Hashable, started: float, allowed: float, needed: int
     ) -> Packet | None:
         """A site that comes back has its full time again, unless the user fixed the deadline."""
-        dispensable_since = time.monotonic()
+        began = dispensable_since = time.monotonic()
         while (packet := self._transport.poll(ticket)) is None and allowed:
             now, absent = time.monotonic(), sorted(self._transport.absent())
             if absent and absent != self._awaited:
@@ -125,5 +125,5 @@ class Roster:
                 started = now
             if now >= started + allowed or now > dispensable_since + self._deadlines.patience:
                 break
-            time.sleep(_POLL_SECONDS)
+            time.sleep(min(_POLL_SECONDS[0] + (now - began) / 100, _POLL_SECONDS[1]))
         return packet

@@ -51,7 +51,7 @@ def run_through_flower(jobs: Sequence[Job], plan: Plan, on_start: OnStart) -> Ou
         lanes = [stack.enter_context(closing(serve(lane))) for lane in plan.lanes]
         for news in itertools.zip_longest(*lanes):
             yield from filter(None, news)
-            time.sleep(0.05)
+            time.sleep(0.1)
 
 
 class _Runner:

@@ -17,7 +17,6 @@ CONNECTION = "fedsilo"
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 """The variables that size the thread pools of PyTorch, NumPy, the tokenizer and the box scores."""
 _BRISK = {
-    "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25",
     # Flower's workers have an environment of their own, so those started ahead are never used.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",

@@ -163,6 +163,7 @@ def test_importing_beside_a_models_file_names_the_clash(tmp_path):
 @pytest.mark.parametrize("name", ["street", "cells"])
 def test_real_experiments_train(real_data, tmp_path, name):
     short = {"rounds": 1, "local-steps": 4, "model.short-side": 128, "report.cross-site": False}
+    short["resources.cpus-per-client"] = 1
     run = fedsilo.run(real_data / f"experiments/{name}.toml", tmp_path, short, in_process=True)
     assert "target_roi_box" in metrics(tmp_path)[0]["losses"]
     assert all(0 <= scores["ap50"] <= 100 for scores in run.final.values())
