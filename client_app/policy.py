@@ -66,7 +66,7 @@ class Policy(Settings):
 
     def covers(self, dataset: Dataset[Any]) -> bool:
         """Whether there are enough patients for results to leave."""
-        return len({sample.group for sample in dataset.samples}) >= self.min_patients
+        return dataset.patients >= self.min_patients
 
     def _strategy(self, job: Job) -> type[Strategy]:
         if job.strategy_digest:

@@ -158,6 +158,11 @@ class Dataset(Generic[SampleT]):
     omissions: list[str] = field(default_factory=list)
     """Empty reports, duplicates and the like, with file and line: counted, but not as damage."""
 
+    @property
+    def patients(self) -> int:
+        """Where the data names no patient, each study or image counts as one."""
+        return len({sample.group for sample in self.samples})
+
     def subset(self, samples: list[SampleT]) -> "Dataset[SampleT]":
         return Dataset(samples, self.recount(samples), recount=self.recount)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from data.dataset import Source
 from data.images import find_images, image_size, read_image
 from fedsilo_core.errors import UserError
+from fedsilo_core.files import naming_unwritable
 from fedsilo_core.hardware import DeviceChoice, autocast, choose_device
 from models.optional import UsesNormals
 from models.saved import open_model
@@ -125,10 +126,8 @@ def _picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
     """`NAME.png` for each image, numbered where names repeat. No input is overwritten."""
     if folder.resolve() in {path.resolve().parent for path in images}:
         raise UserError(f"{folder} holds the images themselves; choose another folder")
-    try:
+    with naming_unwritable(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     pictures, taken = [], set()
     for path in images:
         # The last number of a DICOM UID is no extension.

@@ -78,6 +78,14 @@ def naming_unreadable(path: Path | None = None) -> Iterator[None]:
         raise UserError(f"cannot read {error.filename or path}: {error.strerror}") from None
 
 
+@contextmanager
+def naming_unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write to {path}: {error.strerror}") from None
+
+
 def _size(path: Path) -> int:
     status = path.stat()
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fedsilo_core.errors import UserError
+from fedsilo_core.files import naming_unreadable
 
 PrivateKey = ec.EllipticCurvePrivateKey
 PublicKey = ec.EllipticCurvePublicKey
@@ -35,12 +36,12 @@ def make_key(path: Path, form: PrivateFormat = PrivateFormat.OpenSSH) -> Private
 def read_key(path: Path, form: PrivateFormat = PrivateFormat.OpenSSH) -> PrivateKey:
     is_ssh = form is PrivateFormat.OpenSSH
     load = serialization.load_ssh_private_key if is_ssh else serialization.load_pem_private_key
-    try:
+    with naming_unreadable(path):
         if path.stat().st_mode & 0o077:
             raise UserError(f"other accounts can open {path}; run `chmod 600` on it")
-        key = load(path.read_bytes(), None)
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
+        content = path.read_bytes()
+    try:
+        key = load(content, None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, PrivateKey):

@@ -31,7 +31,7 @@ from server_app.sites import RoundSites, Turns
 from server_app.transport import Transport
 from strategies.base import State, Workspace
 from strategies.linearity import needs_only_the_sum
-from strategies.registry import check_model, strategy_class
+from strategies.registry import check_model, make_strategy
 
 NO_VALIDATION = '`export = "best"` needs a site with `val` data'
 _LASTING = (Fault.SETUP, Fault.REFUSED)
@@ -41,8 +41,7 @@ class Opening:
     def __init__(self, experiment: Experiment, folder: RunFolder, transport: Transport) -> None:
         self.experiment, self.folder = experiment, folder
         device = choose_device(experiment.resources.device)
-        kind = strategy_class(experiment.strategy)
-        self.strategy = kind(kind.Options.parse(experiment.strategy_options))
+        self.strategy = make_strategy(experiment.strategy, experiment.strategy_options)
         task, model, self.checkpoint = self._model()
         roles = task.roles(model)
         check_model(experiment.strategy, self.strategy.needs, roles)

@@ -14,7 +14,7 @@ from models.task import Task
 from server_app.experiment import Experiment
 from server_app.opening import NO_VALIDATION, write_demo_data
 from simulation.arms import Design
-from strategies.registry import check_model, strategy_class
+from strategies.registry import check_model, make_strategy
 
 
 def check_arms(designs: Iterable[Design]) -> None:
@@ -27,8 +27,7 @@ def check_arms(designs: Iterable[Design]) -> None:
         try:
             if (model := digest([experiment.classes, experiment.model])) not in roles:
                 roles[model] = _roles(task)
-            kind = strategy_class(experiment.strategy)
-            needs = kind(kind.Options.parse(experiment.strategy_options)).needs
+            needs = make_strategy(experiment.strategy, experiment.strategy_options).needs
             check_model(experiment.strategy, needs, roles[model])
             data = digest([settings[key] for key in ("classes", "sites", "target", "export")])
             if data not in readable:

@@ -56,6 +56,11 @@ def strategy_class(name: str) -> type[Strategy]:
     return strategy
 
 
+def make_strategy(name: str, options: Mapping[str, object]) -> Strategy:
+    kind = strategy_class(name)
+    return kind(kind.Options.parse(options))
+
+
 def strategy_digest(name: str) -> str | None:
     """Of a user's own code, so that a run notices an edit."""
     source, colon, _ = name.rpartition(":")

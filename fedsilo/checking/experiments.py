@@ -14,7 +14,7 @@ from models.task import Task
 from server_app.experiment import Experiment
 from server_app.experiment_file import resolve
 from server_app.opening import NO_VALIDATION, write_demo_data
-from strategies.registry import check_model, strategy_class
+from strategies.registry import check_model, make_strategy
 
 _WHOLE_PARTITION = "partition"
 
@@ -50,8 +50,7 @@ def _check_model(experiment: Experiment, task: Task) -> None:
     """A user's own file of weights is loaded, but nothing is downloaded."""
     with torch.random.fork_rng(devices=[]):
         roles = task.roles(task.build(initial="weights" in experiment.model))
-    kind = strategy_class(experiment.strategy)
-    strategy = kind(kind.Options.parse(experiment.strategy_options))
+    strategy = make_strategy(experiment.strategy, experiment.strategy_options)
     check_model(experiment.strategy, strategy.needs, roles)
 
 

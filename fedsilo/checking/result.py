@@ -28,8 +28,7 @@ class CheckedSet:
 
     @property
     def patients(self) -> int:
-        """Where the data names no patient, each study or image counts as one."""
-        return len({sample.group for sample in self.dataset.samples})
+        return self.dataset.patients
 
     @property
     def boxes(self) -> dict[str, int]:

@@ -21,7 +21,7 @@ from fedsilo.explanation.pictures import HEAT_COLOURS
 from fedsilo.explanation.sheet import Record, Sheet
 from fedsilo.explanation.template import PAGE, SCRIPT
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import write_atomically
+from fedsilo_core.files import naming_unwritable, write_atomically
 from fedsilo_core.logs import log
 from fedsilo_core.settings import Count, Settings, Share, Whole
 from models.explain.case import Case
@@ -56,7 +56,7 @@ def explain_into(
     if folder.resolve() in {path.resolve().parent for path in normals}:
         raise UserError(f"{folder} holds the normal images; choose another folder")
     try:
-        with _progress() as show:
+        with naming_unwritable(folder), _progress() as show:
             for index, (source, stem) in enumerate(stems):
 
                 def report(doing: str, share: float, index: int = index) -> None:
@@ -71,8 +71,6 @@ def explain_into(
                 if not sheets:  # only now, so that a mistake or Ctrl-C leaves the folder as it was
                     set_aside(folder / PAGE_FILE, [stem for _, stem in stems])
                 sheets.append(Sheet(case, source, stem, normals, report))
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
     finally:
         if sheets:  # also after Ctrl-C or a bad image: finished work is kept
             _write_page(folder / PAGE_FILE, [sheet.view for sheet in sheets], task)
@@ -107,10 +105,8 @@ def _write_page(path: Path, images: Sequence[Record], task: Task) -> None:
         script=SCRIPT,
         script_hash=base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
     )
-    try:
+    with naming_unwritable(path):
         write_atomically(path, page.encode(errors="replace"))
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from client_app.members import COORDINATOR, MEMBERS_FILE, Members, check_site_na
 from client_app.messages import LEAST_COHORT
 from client_app.site_folder import KEY_FILE, SITE_FILE
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import read_text
+from fedsilo_core.files import naming_unwritable, read_text
 from fedsilo_core.keys import make_key, parse_public, public_text
 from server_app.coordinator import certificates, templates
 from server_app.coordinator.kit import CA_KEY
@@ -72,7 +72,7 @@ def require_names(names: list[str]) -> None:
 
 
 def _require_room(path: Path) -> None:
-    with _writing(path):
+    with naming_unwritable(path):
         if path.is_file() or any(file.name != MEMBERS_FILE for file in path.glob("*")):
             raise UserError(f"{path} is not empty, and may hold keys; choose another folder")
 
@@ -80,16 +80,8 @@ def _require_room(path: Path) -> None:
 @contextmanager
 def _new_kit(path: Path, command: str) -> Iterator[Path]:
     """In place, since the folder may be all that this account can write to."""
-    with _writing(path):
+    with naming_unwritable(path):
         path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o700)
         templates.write_unit(path, command)
         yield path
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}") from None
