@@ -7,10 +7,10 @@ against rivals: the model's own likeliest sentences that say the opposite of the
 import contextlib
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -25,13 +25,11 @@ from models.captioner.rivals import Ids, Place, Wording
 from models.captioner.text.labeller import FINDINGS, count_mentions, label
 from models.captioner.text.language import is_english
 from models.captioner.text.sentences import split_sentences
+from models.captioner.text.tokenizer import ReportTokenizer
 from models.captioner.xlinear import XLinearAttention
 from models.explain.changes import slopes
 from models.optional import Claim, Evidence
 from models.task import Prediction, device_of
-
-if TYPE_CHECKING:
-    from models.captioner.task import Captioning
 
 _MOST_WORDINGS = 4  # on each side
 
@@ -87,19 +85,21 @@ class ReportEvidence(Evidence):
     noun = "sentence"
     blends = (0.5, 0.7, 0.9, 1.0)
 
-    def __init__(self, task: "Captioning", model: Captioner) -> None:
-        self._task, self._model = task, model.eval()
+    def __init__(
+        self, model: Captioner, tokenizer: ReportTokenizer, resize: Callable[[Tensor], Tensor]
+    ) -> None:
+        self._model, self._tokenizer, self._resize = model.eval(), tokenizer, resize
         self.backbone = model.backbone
 
     def pixels(self, image: Tensor) -> Tensor:
-        return self._model.pixels([self._task._resize(image)])[0]
+        return self._model.pixels([self._resize(image)])[0]
 
     def read(self, pixels: Tensor) -> DecoderState:
         return self._compare(self._model.encode(pixels[None]), pixels, self._model.site_bank)
 
     @torch.no_grad()
     def claims(self, image: Tensor, prediction: Prediction, wanted: Sequence[str]) -> list[Claim]:
-        report, tokenizer = prediction["report"], self._task.tokenizer
+        report, tokenizer = prediction["report"], self._tokenizer
         topics = [_known_finding(request) for request in wanted]
         pixels, earlier, claims = self.pixels(image), [tokenizer.start], []
         tokens = self._model.encode(pixels[None]).float()
@@ -166,7 +166,7 @@ class ReportEvidence(Evidence):
         """At the place where the model comes closest to stating it, or else at the end."""
 
         def closeness(claim: SentenceClaim) -> float:
-            decode = self._task.tokenizer.decode
+            decode = self._tokenizer.decode
             stating = (log for log, ids in claim.others if topic in _stated(decode(ids)))
             return next(stating, -math.inf)
 

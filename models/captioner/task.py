@@ -19,6 +19,7 @@ from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.hardware import autocast
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Tensors
+from models.captioner.evidence import ReportEvidence
 from models.captioner.learner import CaptionerLearner, distillation_loss
 from models.captioner.network import PIXELS_AT_ONCE, Captioner, inference, pooled
 from models.captioner.normals import NormalBank
@@ -205,10 +206,8 @@ class Captioning(Task):
         with autocast(device_of(model), "float32"):
             _own(model).site_bank = NormalBank(_own(model), normals)
 
-    def evidence(self, model: nn.Module) -> Any:
-        from models.captioner.evidence import ReportEvidence
-
-        return ReportEvidence(self, _own(model))
+    def evidence(self, model: nn.Module) -> ReportEvidence:
+        return ReportEvidence(_own(model), self.tokenizer, self._resize)
 
     def predict(self, model: nn.Module, images: Iterable[Tensor]) -> Iterator[Prediction]:
         for batch in self._batches(map(self._resize, images), PREDICTED_AT_ONCE):

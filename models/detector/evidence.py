@@ -1,9 +1,8 @@
 """A detector's side of explanations: each box is a claim."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -17,13 +16,9 @@ from models.detector.network import Canvas, Detector, Scan
 from models.optional import Claim, Evidence
 from models.task import Prediction, device_of
 
-if TYPE_CHECKING:
-    from models.detector.task import Detection
-
 SAME_OBJECT_IOU = 0.5
 _NEAR_IOU = 0.3  # looser, or nudging a box aside would pass for removing it
 _NEAR_MISSES = 2
-_NEEDS_A_PLACE = "name a class and a box in the image's pixels, such as {}@10,20,60,80"
 
 
 @dataclass
@@ -94,12 +89,14 @@ class DetectionEvidence(Evidence):
     noun = "box"
     blends = (0.75,)  # each costs a backward pass for every box, and one does well
 
-    def __init__(self, task: "Detection", detector: Detector) -> None:
-        self._task, self._detector = task, detector.eval()
+    def __init__(
+        self, detector: Detector, classes: Sequence[str], resize: Callable[[Tensor], Tensor]
+    ) -> None:
+        self._detector, self._classes, self._resize = detector.eval(), classes, resize
         self.backbone = detector.backbone
 
     def pixels(self, image: Tensor) -> Tensor:
-        return self._task._resize(image).to(device_of(self._detector)).float()
+        return self._resize(image).to(device_of(self._detector)).float()
 
     def read(self, pixels: Tensor) -> Scan:
         strides, mean = self._detector.settings.strides, self.backbone.mean
@@ -120,24 +117,26 @@ class DetectionEvidence(Evidence):
         return [*(claim for claim in claims if claim.said), *misses[:_NEAR_MISSES], *asked]
 
     def findings(self, sample: BoxSample) -> Iterable[str]:
-        return {self._task.spec.classes[label] for label in sample.labels[~sample.crowd]}
+        return {self._classes[label] for label in sample.labels[~sample.crowd]}
 
     def _claim(
         self, name: str, box: Sequence[float], size: tuple[int, int], score: float = 0
     ) -> BoxClaim:
-        said, label = score >= MIN_SCORE, self._task.spec.classes.index(name)
+        said, label = score >= MIN_SCORE, self._classes.index(name)
         text = f"{name}, score {_figure(score)}" if score else name
         shares = [value / side for value, side in zip(box, size * 2, strict=True)]
         return BoxClaim(text, said, said, name, shares, self._detector, label, size)
 
     def _parse(self, request: str, size: tuple[int, int]) -> tuple[str, list[float]]:
-        classes = {class_key(name): name for name in self._task.spec.classes}
+        classes = {class_key(name): name for name in self._classes}
         name, _, place = request.rpartition("@")
         try:
             x1, y1, x2, y2 = box = [float(part) for part in place.split(",")]
         except ValueError:
-            example = _NEEDS_A_PLACE.format(self._task.spec.classes[0])
-            raise UserError(f"cannot induce '{request}': {example}") from None
+            raise UserError(
+                f"cannot induce '{request}': name a class and a box in the image's pixels, such "
+                f"as {self._classes[0]}@10,20,60,80"
+            ) from None
         if class_key(name) not in classes:
             raise UserError(unknown_name("class", name, classes.values()))
         if not (0 <= x1 < x2 <= size[0] and 0 <= y1 < y2 <= size[1]):

@@ -20,6 +20,7 @@ from models.detector import views
 from models.detector.boxes import PADDING
 from models.detector.distillation import ensemble_divergence
 from models.detector.drawing import draw_detections
+from models.detector.evidence import DetectionEvidence
 from models.detector.learner import PROBABILISTIC, UNBIASED, DetectorLearner
 from models.detector.network import Detector
 from models.detector.permutable import HIDDEN_LAYERS
@@ -116,10 +117,8 @@ class Detection(Task):
         regions = self.training.regions_sampled
         return ensemble_divergence(cast(Detector, student), ensemble, images, regions)
 
-    def evidence(self, model: nn.Module) -> Any:
-        from models.detector.evidence import DetectionEvidence
-
-        return DetectionEvidence(self, cast(Detector, model))
+    def evidence(self, model: nn.Module) -> DetectionEvidence:
+        return DetectionEvidence(cast(Detector, model), self.spec.classes, self._resize)
 
     def hidden_layers(self) -> Sequence[HiddenLayer]:
         return HIDDEN_LAYERS
