@@ -22,11 +22,10 @@ from client_app.silo import SiloReader
 from fedsilo_core.hardware import choose_device
 from fedsilo_core.seeds import derive_seed
 from fedsilo_core.wire import Tensors
-from models.registry import make_task
 from models.roles import load_tensors
 from server_app.experiment import Experiment
 from server_app.experiment_file import load_experiment
-from server_app.opening import write_demo_data
+from server_app.opening import task_with_assets, write_demo_data
 from server_app.run_folder import RunFolder
 from simulation.machine import Machine
 from simulation.simulate import simulate
@@ -39,8 +38,7 @@ class BareLoop:
     """The task's steps on each site's batches, with one model and no federation."""
 
     def __init__(self, experiment: Experiment) -> None:
-        assets = make_task(experiment.spec).make_assets()
-        task = make_task(experiment.spec.model_copy(update={"assets": assets}))
+        task = task_with_assets(experiment.spec)
         write_demo_data(experiment, task)
         reader, target = SiloReader(task), experiment.target
         self.silos = [reader.silo(n, d, target.unlabelled) for n, d in experiment.sites.items()]

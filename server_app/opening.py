@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +34,6 @@ from strategies.base import State, Workspace
 from strategies.linearity import needs_only_the_sum
 from strategies.registry import check_model, make_strategy
 
-NO_VALIDATION = '`export = "best"` needs a site with `val` data'
 _LASTING = (Fault.SETUP, Fault.REFUSED)
 
 
@@ -119,10 +119,8 @@ class Opening:
 
     def _model(self) -> tuple[Task, nn.Module, Checkpoint]:
         """From the newest checkpoint, or else the whole initial model, which all sites share."""
-        spec = self.experiment.spec
         checkpoint = self.folder.checkpoints.newest()
-        assets = checkpoint.assets if checkpoint else make_task(spec).make_assets()
-        task = make_task(spec.model_copy(update={"assets": assets}))
+        task = task_with_assets(self.experiment.spec, checkpoint.assets if checkpoint else None)
         model = seeded_model(self.experiment, task, initial=checkpoint is None)
         if checkpoint:
             log.info("continuing after round %d", checkpoint.state.round)
@@ -138,7 +136,7 @@ class Opening:
         roles = task.roles(model)
         state = State(copy_tensors(model, sorted(moving_keys(roles))))
         frozen = copy_tensors(model, roles.keys() - state.model.keys())
-        return task, model, Checkpoint(uuid.uuid4().hex, state, frozen, assets)
+        return task, model, Checkpoint(uuid.uuid4().hex, state, frozen, task.spec.assets)
 
     def _greet(self, model: nn.Module, transport: Transport) -> Roster:
         experiment, names = self.experiment, self.experiment.site_names
@@ -164,12 +162,9 @@ class Opening:
             raise RunFailed(f"too few sites passed the handshake: {'; '.join(causes)}")
         for cause in causes:
             log.warning("%s; the run starts without it", cause)
-        if experiment.export == "best" and not any(h.validates for h in roster.hellos.values()):
-            raise UserError(NO_VALIDATION)
-        counts: Counter[str] = Counter()
-        for hello in roster.hellos.values():
-            counts.update(hello.counts)
-        self._task.check_counts(counts)
+        hellos = roster.hellos.values()
+        validates = any(hello.validates for hello in hellos)
+        check_sites(experiment, self._task, (hello.counts for hello in hellos), validates)
         trainers = (site for site in experiment.training_sites if site in roster.hellos)
         sizes = (f"{site} ({roster.hellos[site].counts['images']})" for site in trainers)
         log.info("sites and their training images: %s", ", ".join(sizes))
@@ -193,6 +188,24 @@ class Opening:
         return self.experiment.changed(
             {"training": {"precision": precision}, "resources": {"cpus-per-client": threads}}
         )
+
+
+def task_with_assets(spec: TaskSpec, assets: Mapping[str, str] | None = None) -> Task:
+    """Ready to build its model. Unless `assets` are given, it makes them."""
+    assets = make_task(spec).make_assets() if assets is None else assets
+    return make_task(spec.model_copy(update={"assets": assets}))
+
+
+def check_sites(
+    experiment: Experiment, task: Task, counts: Iterable[Mapping[str, int]], any_validates: bool
+) -> None:
+    """Refuses what only the sites' data together shows. `counts` are of their training data."""
+    if experiment.export == "best" and not any_validates:
+        raise UserError('`export = "best"` needs a site with `val` data')
+    total: Counter[str] = Counter()
+    for own in counts:
+        total.update(own)
+    task.check_counts(total)
 
 
 def seeded_model(experiment: Experiment, task: Task, *, initial: bool) -> nn.Module:

@@ -28,11 +28,11 @@ import tomli_w
 import fedsilo
 from benchmarks.timing import Row, print_rows
 from fedsilo_core.files import read_toml
-from models.registry import make_task
 from models.roles import moving_keys
 from server_app.coordinator import certificates
 from server_app.coordinator.kit import CoordinatorKit
 from server_app.experiment_file import load_experiment
+from server_app.opening import task_with_assets
 from server_app.superlinks import QUIET, free_port
 
 HERE, BIN = Path(__file__).resolve().parent, Path(sys.executable).parent
@@ -126,10 +126,8 @@ def stock(shapes, kits, sites):
 
 
 def moving_shapes(task, settings, folder):
-    spec = load_experiment(
-        write_experiment(task, folder), settings | {"sites.a.train": "."}, folder
-    ).spec
-    built = make_task(spec.model_copy(update={"assets": make_task(spec).make_assets()}))
+    file = write_experiment(task, folder)
+    built = task_with_assets(load_experiment(file, settings | {"sites.a.train": "."}, folder).spec)
     tensors = (model := built.build()).state_dict()
     return {key: list(tensors[key].shape) or [1] for key in moving_keys(built.roles(model))}
 

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from data.dataset import Sample
 from fedsilo_core.hardware import autocast
 from models.optional import Explains
-from models.registry import make_task
 from models.task import Task, device_of
-from server_app.opening import seeded_model
+from server_app.opening import seeded_model, task_with_assets
 from server_app.report.charts import Line, Scatter
 from server_app.report.page import Section
 from server_app.report.records import RunRecord
@@ -46,9 +45,9 @@ def feature_section(run: RunRecord) -> Section:
 
 def initial_model(run: RunRecord, task: Task) -> nn.Module:
     """Built again from the run's seed, since no checkpoint holds it."""
-    spec = run.experiment.spec.model_copy(update={"assets": task.spec.assets})
+    untrained = task_with_assets(run.experiment.spec, task.spec.assets)
     with torch.random.fork_rng(devices=[]):
-        return seeded_model(run.experiment, make_task(spec), initial=True).eval()
+        return seeded_model(run.experiment, untrained, initial=True).eval()
 
 
 def _scatters(run: RunRecord) -> list[Scatter]:
@@ -82,9 +81,8 @@ def _in_turn(samples: dict[str, list[Any]]) -> list[tuple[str, Any]]:
         [(place, own[i]) for i in np.random.default_rng(0).permutation(len(own))[:MOST_IMAGES]]
         for place, own in samples.items()
     )
-    return [pair for turn in itertools.zip_longest(*shuffled) for pair in turn if pair][
-        :MOST_IMAGES
-    ]
+    pairs = [pair for turn in itertools.zip_longest(*shuffled) for pair in turn if pair]
+    return pairs[:MOST_IMAGES]
 
 
 def _features(task: Task, model: nn.Module, images: Sequence[Tensor]) -> np.ndarray:

@@ -83,6 +83,7 @@ def test_an_option_goes_to_the_arms_that_know_it(detection_experiment, tmp_path)
         ({"rounds": [1, 2]}, {}, "both set and varied"),
         ({"classes": [["car"], ["car", "bus"]]}, {}, "no site has a training box"),
         ({"model.backbone": ["test_resnet", "no_such_net"]}, {}, "no_such_net"),
+        ({"strategy": ["fedavg", "fedprox"]}, {"model.weights": __file__}, "test_compare.py"),
     ],
 )
 def test_every_arm_is_checked_before_any_trains(
