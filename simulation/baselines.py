@@ -9,11 +9,11 @@ from typing import Any
 
 from fedsilo_core.errors import UserError
 from models.registry import make_task
-from server_app.experiment import Experiment
+from server_app.experiment import Exchange, Experiment
 from simulation.arms import OPTIONS, Design, shown
 
 POOLED, ORACLE = "pooled", "oracle"
-_ABOUT_FEDERATING = ("strategy", OPTIONS, "faults")
+_ABOUT_FEDERATING = ("strategy", OPTIONS, "faults", "exchange")
 
 
 def design_baselines(arms: Sequence[Design]) -> list[Design]:
@@ -54,9 +54,9 @@ def _centralised(name: str, data: dict[str, Any], federated: Experiment) -> Expe
 
 
 def _trained_by(site: str, experiment: Experiment) -> Experiment:
-    plain = experiment.model_copy(update={"strategy": "fedavg", "strategy_options": {}})
+    plain = {"strategy": "fedavg", "strategy_options": {}, "exchange": Exchange()}
     alone = {"trainers": [site], "faults": {"quorum": None}, "report": {"cross-site": False}}
-    return plain.changed(alone | {"strategy-digest": None})
+    return experiment.model_copy(update=plain).changed(alone | {"strategy-digest": None})
 
 
 def _without_adaptation(experiment: Experiment) -> Experiment:

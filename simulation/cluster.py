@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from fedsilo_core.errors import RunFailed, UserError
+from fedsilo_core.files import naming_unwritable
 from fedsilo_core.hardware import NO_GPU
 from fedsilo_core.logs import log
+from server_app.report.records import counted
 from simulation import footprint
 from simulation.child import in_child
 from simulation.machine import GIB, Card, Machine, free_gpu_memory
@@ -24,7 +26,6 @@ from simulation.plan import (
     Lane,
     Measure,
     Plan,
-    count,
 )
 from simulation.stage import quiet_environment
 
@@ -43,10 +44,11 @@ def find_nodes(address: str, out: Path) -> list[Machine]:
         raise UserError(f"no Ray cluster answers at {address}: {error.strerror or error}") from None
     nearest = next(folder for folder in (out, *out.parents) if folder.is_dir())
     try:
-        with tempfile.NamedTemporaryFile(dir=nearest, prefix=".fedsilo-") as token:
+        with (
+            naming_unwritable(nearest),
+            tempfile.NamedTemporaryFile(dir=nearest, prefix=".fedsilo-") as token,
+        ):
             nodes, is_busy = _in_driver(_survey, address, token.name)
-    except OSError as error:
-        raise UserError(f"cannot write to {nearest}: {error.strerror}") from None
     except RunFailed as failure:
         raise UserError(
             f"cannot use the cluster at {address}: {failure}. Start fedsilo on one of its nodes, "
@@ -77,7 +79,7 @@ def plan_cluster(demand: Demand, nodes: Sequence[Machine], measure: Measure, add
     nodes = with_cards if on_gpus else nodes
     widest, least = max((node.cpus for node in nodes), default=0), asked.cpus_per_client or 1
     if widest < least:
-        raise UserError(f"no node of the cluster at {address} has {count(least, 'CPU')}")
+        raise UserError(f"no node of the cluster at {address} has {counted(least, 'CPU')}")
     wanted = min(asked.clients or demand.sites, demand.sites, MOST_CLIENTS_A_RUN)
     need = measure() if on_gpus or (wanted > 1 and not asked.clients) else None
 

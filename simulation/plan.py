@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from fedsilo_core.errors import UserError
 from fedsilo_core.hardware import NO_GPU, choose_device
 from server_app.experiment import Experiment, Resources
+from server_app.report.records import counted
 from simulation.footprint import Footprint
 from simulation.machine import Card, Machine
 
@@ -60,8 +61,8 @@ class Plan:
         )
 
     def __str__(self) -> str:
-        text = f"{count(self.sites, 'site')} on {count(self.clients, 'client')}, each with "
-        text += f"{count(self.threads, 'CPU')}, {self._memory()} and {self._gpu()}"
+        text = f"{counted(self.sites, 'site')} on {counted(self.clients, 'client')}, each with "
+        text += f"{counted(self.threads, 'CPU')}, {self._memory()} and {self._gpu()}"
         if len(self.lanes) > 1:
             text += f"; {len(self.lanes)} runs side by side"
         if self.address:
@@ -85,8 +86,8 @@ class Plan:
         each = f" of {self.footprint.server:.1f} GiB" if self.footprint else ""
         lines = []
         for card in sorted(clients | servers, key=lambda card: card.index):
-            users = [count(clients[card], "client")] * bool(clients[card])
-            users += [count(servers[card], "server") + each] * bool(servers[card])
+            users = [counted(clients[card], "client")] * bool(clients[card])
+            users += [counted(servers[card], "server") + each] * bool(servers[card])
             lines.append(f"GPU {card.name}, {card.free_gib:.1f} GiB free: {' and '.join(users)}")
         return lines
 
@@ -120,7 +121,7 @@ def make_plan(demand: Demand, machine: Machine, measure: Measure) -> Plan:
     wanted = min(asked.clients or room, demand.sites * demand.runs)
     if wanted > room:
         raise UserError(
-            f"`resources.clients` is {asked.clients}, but {count(machine.cpus, 'CPU')} can "
+            f"`resources.clients` is {asked.clients}, but {counted(machine.cpus, 'CPU')} can "
             f"serve only {room}"
         )
     if machine.cards and asked.device != "cpu":
@@ -246,7 +247,3 @@ def _lanes_that_fit(machine: Machine, clients: int, gib_a_process: float) -> int
     if not gib_a_process:
         return machine.cpus
     return int(machine.free_gib / ((clients + 1) * gib_a_process + _FLOWER_GIB))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

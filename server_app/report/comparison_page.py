@@ -9,7 +9,7 @@ from server_app.report import sections
 from server_app.report.charts import STYLES_A_DASH, Chart, Line
 from server_app.report.page import Cell, Page, Section, Table
 from server_app.report.ranking import BETTER, WORSE, Ranking
-from server_app.report.records import COMPLETED, Arm, Measure, mean, site_mean
+from server_app.report.records import COMPLETED, Arm, Measure, counted, mean, site_mean
 
 _BASELINES = (
     "Baselines are in italics, and have no rank. A site alone takes the steps that it takes in "
@@ -25,7 +25,7 @@ def comparison_page(ranking: Ranking, folder: Path) -> Page:
     facts = sections.facts([run for arm in rivals for run in arm.runs])
     return Page(
         f"Comparison {folder.name}",
-        " · ".join([*facts, sections.counted(len(arms[0].runs), "seed")]),
+        " · ".join([*facts, counted(len(arms[0].runs), "seed")]),
         ranking.answer(),
         _warnings(arms),
         [

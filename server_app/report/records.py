@@ -128,3 +128,7 @@ def decimals_for(values: Iterable[float | None]) -> int:
 
 def figure(value: float | None, decimals: int, sign: str = "") -> str:
     return "–" if value is None else f"{value:{sign}z.{decimals}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -9,7 +9,7 @@ from models.registry import task_class
 from server_app.experiment import MOST_SITES_CROSS_SCORED, TARGET, Experiment
 from server_app.report.charts import Chart, Line, on_one_scale
 from server_app.report.page import Cell, Section, Table
-from server_app.report.records import Arm, Measure, RunRecord, mean
+from server_app.report.records import Arm, Measure, RunRecord, counted, mean
 from server_app.report.samples import stored_samples
 from strategies.registry import strategy_class
 
@@ -23,7 +23,7 @@ def facts(runs: Sequence[RunRecord]) -> list[str]:
         [
             e.task,
             f"preset {e.preset}",
-            f"strategy {short_strategy(e.strategy)}",
+            f"strategy {e.strategy.rpartition('/')[2]}",  # without a user's folders
             f"adaptation {e.adaptation}",
             counted(len(e.training_sites), "training site"),
             f"{counted(e.rounds, 'round')} of {counted(e.local_steps, 'step')}",
@@ -32,15 +32,6 @@ def facts(runs: Sequence[RunRecord]) -> list[str]:
         for e in (run.experiment for run in runs)
     ]
     return [same[0] for same in zip(*described, strict=True) if len(set(same)) == 1]
-
-
-def short_strategy(name: str) -> str:
-    """A user's own strategy, without the folder of its file."""
-    return name.rpartition("/")[2]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def cautions(runs: Sequence[RunRecord]) -> list[str]:
@@ -78,21 +69,21 @@ def tallies(arms: Sequence[Arm]) -> list[Section]:
 
 
 def _tally(arm: Arm, scores: Sequence[str]) -> Table:
-    counted = [
+    found = [
         (place, name.partition("/")[2])
         for run in arm.completed
         for place, own in run.final.items()
         for name in own
         if name.partition("/")[0] in scores
     ]
-    places = in_order(place for place, _ in counted)
+    places = in_order(place for place, _ in found)
 
     def cell(place: str, kind: str) -> str:
         finals = [run.final[place] for run in arm.completed if place in run.final]
         means = (mean(own.get(f"{score}/{kind}", 0) for own in finals) for score in scores)
         return " / ".join(f"{round(value or 0, 1):g}" for value in means)
 
-    kinds = sorted({kind for _, kind in counted})
+    kinds = sorted({kind for _, kind in found})
     return Table(arm.name, ["", *places], [[k, *(cell(p, k) for p in places)] for k in kinds])
 
 
@@ -116,8 +107,10 @@ def teacher_and_student(arms: Sequence[Arm], measure: Measure) -> Section:
         if len(values) > 1:
             lines = [Line.through_means(n, values[n], at) for at, n in enumerate(sorted(values))]
             charts.append(Chart(arm.name, lines, f"{measure.score} on the target"))
-    has_target = any(run.experiment.target.test for arm in arms for run in arm.runs)
-    adapts = any(arm.runs[0].experiment.adaptation != "none" for arm in arms)
+    experiments = [arm.runs[0].experiment for arm in arms]
+    # No real site holds the target's labels.
+    can_score = any(e.target.test and not e.deployed_sites for e in experiments)
+    adapts = any(e.adaptation != "none" for e in experiments)
     return Section(
         "Teacher, student and global model" if adapts else "Local and global models",
         "A student is a site's own model after its local steps, shown as a mean over sites. The "
@@ -126,7 +119,7 @@ def teacher_and_student(arms: Sequence[Arm], measure: Measure) -> Section:
         * adapts,
         on_one_scale(charts),
         "The sites' own models were not scored, since that multiplies the time spent on scoring. "
-        "To see them, run with `--set report.local-models=true` in a new folder." * has_target,
+        "To see them, run with `--set report.local-models=true` in a new folder." * can_score,
     )
 
 
@@ -155,8 +148,8 @@ def across_sites(arms: Sequence[Arm], measure: Measure) -> Section:
         f"The {measure.score} of each site's own model at the end of the last round, before "
         "aggregation. A row is a model and a column is data; bold is a site's own data.",
         [_grid(a.name, t, highest, measure) for a, t in zip(arms, tables, strict=True)],
-        f"Not scored. It is off by default above {MOST_SITES_CROSS_SCORED} sites; to see it, run "
-        "with `--set report.cross-site=true` in a new folder." * is_off,
+        f"Not scored. It is off by default in a deployment and above {MOST_SITES_CROSS_SCORED} "
+        "sites; to see it, run with `--set report.cross-site=true` in a new folder." * is_off,
     )
 
 
@@ -173,7 +166,7 @@ def _grid(
 def weights(arms: Sequence[Arm]) -> Section:
     """Weights that never change would be lines on top of each other, so they get a table."""
     charts, steady, unweighted = [], {}, []
-    sites = sorted({site for arm in arms for site in arm.runs[0].experiment.sites})
+    sites = sorted({site for arm in arms for site in arm.runs[0].experiment.site_names})
     for arm in arms:
         shares = defaultdict(list)
         rows = [row for run in arm.completed or arm.runs for row in run.rows]

@@ -14,7 +14,7 @@ from server_app.report import ranking, run_page, sections
 from server_app.report.charts import Axis
 from server_app.report.comparison_page import comparison_page
 from server_app.report.ranking import Ranking, paired_difference
-from server_app.report.records import FAILED, Arm, RunRecord
+from server_app.report.records import FAILED, Arm, Measure, RunRecord
 from server_app.run_folder import RunFolder
 from strategies.fedavg import FedAvg
 
@@ -65,6 +65,16 @@ def test_the_answer_absences_and_warnings_come_from_the_runs_files(finished, tmp
     assert "mean over sites target ap50 80.0 20.0 50.0 50.0 12.3" in text
     assert "tunnel 1–2 it did not reply within 5 s" in text
     assert "The data is synthetic" in text
+
+
+def test_a_deployed_run_shows_its_weights_and_advises_only_what_it_can_do(finished):
+    deployed = {"sites": {}, "deployed_sites": dict.fromkeys(finished.experiment.sites, "key")}
+    arms = [
+        Arm("", [replace(finished, experiment=finished.experiment.model_copy(update=deployed))])
+    ]
+    [table] = sections.weights(arms).blocks
+    assert table.rows == [["", "0.333", "0.333", "0.333"]]
+    assert not sections.teacher_and_student(arms, Measure.of([finished])).note
 
 
 def test_a_failed_run_reports_its_finished_rounds(detection_experiment, tmp_path, monkeypatch):
