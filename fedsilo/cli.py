@@ -1,6 +1,7 @@
 """The command line. Results go to standard output, and messages to standard error."""
 
 import gc
+import io
 import logging
 import signal
 import sys
@@ -38,6 +39,9 @@ for command in (
 def main() -> None:
     gc.set_threshold(50_000)  # at the default of 700, collecting is a third of the imports' time
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name that is not valid text keeps its odd bytes, as escapes that JSON has too.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

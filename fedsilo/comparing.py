@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedsilo.running import resumable_folder
 from fedsilo_core.errors import UserError
-from server_app.run_folder import new_run_path
 from simulation.arms import design_arms
 from simulation.baselines import design_baselines
 from simulation.comparison import Comparison, run_comparison
@@ -30,8 +30,10 @@ def compare(
     """
     if seeds < 1:
         raise UserError(f"a comparison needs at least one seed, not {seeds}")
-    folder = Path(out).expanduser().resolve() if out else new_run_path(experiment)
-    designs = design_arms(experiment, vary or {}, settings or {}, folder)
-    if baselines:
-        designs += design_baselines(designs)
-    return run_comparison(designs, seeds, folder, in_process=in_process, ray_address=ray_address)
+    with resumable_folder(experiment, out) as folder:
+        designs = design_arms(experiment, vary or {}, settings or {}, folder)
+        if baselines:
+            designs += design_baselines(designs)
+        return run_comparison(
+            designs, seeds, folder, in_process=in_process, ray_address=ray_address
+        )

@@ -1,6 +1,7 @@
 """Using a trained model from Python."""
 
 import collections
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,7 +14,7 @@ from torch import Tensor
 from data.dataset import Source
 from data.images import find_images, image_size, read_image
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import naming_unwritable
+from fedsilo_core.files import naming_unwritable, write_atomically
 from fedsilo_core.hardware import DeviceChoice, autocast, choose_device
 from models.optional import UsesNormals
 from models.saved import open_model
@@ -36,7 +37,7 @@ class Model:
     def stream(self, images: Images, draw: str | Path | None = None) -> Iterator[Prediction]:
         """As `predict`, with each result as soon as it is ready."""
         paths = _image_paths(images)
-        pictures = _picture_paths(paths, Path(draw)) if draw else None
+        pictures = self._picture_paths(paths, draw) if draw else None
         unanswered: collections.deque[Tensor] = collections.deque()
 
         def read() -> Iterator[Tensor]:
@@ -50,7 +51,9 @@ class Model:
                 prediction = next(results)
             image = unanswered.popleft()
             if pictures:
-                self.task.draw(image, prediction).save(pictures[number])
+                self.task.draw(image, prediction).save(file := io.BytesIO(), "PNG")
+                with naming_unwritable(pictures[number]):
+                    write_atomically(pictures[number], file.getvalue())
             yield {"image": str(path), **prediction}
 
     def evaluate(
@@ -84,10 +87,21 @@ class Model:
         checked, paths = Wishes.parse(wishes), _image_paths(images)
         if not paths:
             raise UserError("name at least one image to explain")
-        names = _picture_paths(paths, Path(out).expanduser())
+        names = self._picture_paths(paths, out)
         stems = [(path, name.with_suffix("")) for path, name in zip(paths, names, strict=True)]
         with self._computing():
             return explain_into(self.task, self.network, stems, checked, self._normals)
+
+    def _picture_paths(self, images: Sequence[Path], out: str | Path) -> list[Path]:
+        """Makes the folder, which must hold no input and no link that stands for one."""
+        folder = Path(out).expanduser()
+        for what, paths in {"images themselves": images, "normal images": self._normals}.items():
+            homes = {home for p in paths for home in (p.parent.resolve(), p.resolve().parent)}
+            if folder.resolve() in homes:
+                raise UserError(f"{folder} holds the {what}; choose another folder")
+        with naming_unwritable(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return [folder / name for name in _picture_names(images)]
 
     def _computing(self) -> AbstractContextManager[object]:
         """In the training's precision where this device has it, so that scores agree."""
@@ -113,7 +127,8 @@ def evaluate(
 def _image_paths(images: Images) -> list[Path]:
     """All are checked first, so that a bad file does not end a long job halfway."""
     paths: list[Path] = []
-    for path in map(Path, [images] if isinstance(images, str | os.PathLike) else images):
+    for given in [images] if isinstance(images, str | os.PathLike) else images:
+        path = Path(given).expanduser()
         if not (found := find_images(path) if path.is_dir() else [path]):
             raise UserError(f"{path} holds no images")
         paths += found
@@ -122,13 +137,9 @@ def _image_paths(images: Images) -> list[Path]:
     return paths
 
 
-def _picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
-    """`NAME.png` for each image, numbered where names repeat. No input is overwritten."""
-    if folder.resolve() in {path.resolve().parent for path in images}:
-        raise UserError(f"{folder} holds the images themselves; choose another folder")
-    with naming_unwritable(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    pictures, taken = [], set()
+def _picture_names(images: Sequence[Path]) -> Iterator[str]:
+    """`NAME.png` for each image, numbered where names repeat."""
+    taken = set()
     for path in images:
         # The last number of a DICOM UID is no extension.
         name = stem = path.name if path.suffix[1:].isdigit() else path.stem
@@ -137,5 +148,4 @@ def _picture_paths(images: Sequence[Path], folder: Path) -> list[Path]:
             number += 1
             name = f"{stem}-{number}"
         taken.add(name.casefold())
-        pictures.append(folder / f"{name}.png")
-    return pictures
+        yield f"{name}.png"

@@ -1,7 +1,8 @@
 """Running an experiment from Python."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,11 +52,11 @@ def run(
     With `ray_address`, as HOST:PORT, the simulated sites train on that Ray cluster.
     Raises `UserError` for a mistake, and `RunFailed` if the run cannot finish.
     """
-    folder = RunFolder(Path(out).expanduser().resolve() if out else new_run_path(experiment))
     if coordinator and (in_process or ray_address):
         option = "--in-process" if in_process else "--ray-address"
         raise UserError(f"{option} simulates the sites, so it cannot go with --coordinator")
-    try:
+    with resumable_folder(experiment, out) as path:
+        folder = RunFolder(path)
         if coordinator:
             _run_deployed(experiment, settings or {}, folder, Path(coordinator))
         else:
@@ -63,11 +64,19 @@ def run(
             [failure] = simulate([job], in_process=in_process, ray_address=ray_address)
             if failure:
                 raise failure
+    return Run(folder.path, folder.summary())
+
+
+@contextmanager
+def resumable_folder(experiment: str | Path, out: str | Path | None) -> Iterator[Path]:
+    """`out`, or else a new folder under `runs/`. After Ctrl-C, it says how to go on there."""
+    path = Path(out).expanduser().resolve() if out else new_run_path(experiment)
+    try:
+        yield path
     except KeyboardInterrupt:
-        again = shlex.quote(str(folder.path))
+        again = shlex.quote(str(path))
         log.warning("interrupted; to continue, run the same command with --out %s", again)
         raise
-    return Run(folder.path, folder.summary())
 
 
 def _run_deployed(

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from server_app.report.ranking import Ranking
-
-_ANY_WIDTH = 10_000
+from server_app.report.records import decimals_for, figure
+from simulation.terminal import print_table
 
 
 def print_final_scores(summary: Mapping[str, Any]) -> None:
@@ -22,10 +21,10 @@ def print_final_scores(summary: Mapping[str, Any]) -> None:
     for site in final:
         table.add_column(site, justify="right")
     for name in names:
-        values = (scores.get(name) for scores in final.values())
-        table.add_row(name, *("-" if value is None else f"{value:#.3g}" for value in values))
+        values = [scores.get(name) for scores in final.values()]
+        table.add_row(name, *(figure(value, decimals_for(values)) for value in values))
     if names:
-        _print(table)
+        print_table(table)
 
 
 def print_ranking(ranking: Ranking) -> None:
@@ -38,10 +37,5 @@ def print_ranking(ranking: Ranking) -> None:
         table.add_column(name, justify="left" if name in ("Arm", "Verdict") else "right")
     for row in rows:
         table.add_row(*row)
-    _print(table)
+    print_table(table)
     print(ranking.answer())
-
-
-def _print(table: Table) -> None:
-    """At its full width: a narrow terminal may wrap a line, but no figure is cut short."""
-    Console(markup=False, emoji=False, highlight=False, width=_ANY_WIDTH).print(table)

@@ -1,7 +1,6 @@
 """A private SuperLink, Ray node and `flwr run`. This needs no PyTorch, so it can start first."""
 
 import contextlib
-import gc
 import json
 import shutil
 import subprocess
@@ -14,7 +13,6 @@ from server_app.superlinks import free_port, last_words
 from simulation import guardian, stage
 from simulation.machine import VISIBLE_GPUS
 
-_OBJECTS_BETWEEN_COLLECTIONS = 10**6  # at the default, collecting is a third of the imports' time
 _waiting: list["Flower"] = []
 
 
@@ -83,11 +81,8 @@ def head_start(ray_address: str | None, *, wanted: bool = True) -> Iterator[None
         yield
         return
     _waiting.append(Flower(ray_address))
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
         while _waiting:
             _waiting.pop().close()

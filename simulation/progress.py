@@ -1,7 +1,6 @@
-"""Live progress on standard error: messages, and each site's round, step, loss and time left."""
+"""A run's live progress: its messages, and each site's round, step and loss."""
 
 import contextlib
-import datetime
 import json
 import logging
 import threading
@@ -9,51 +8,34 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
 from client_app.messages import TRAIN
 from client_app.site_folder import PROGRESS
 from fedsilo_core.logs import logging_to
 from server_app.jobs import Job
-
-_SECONDS_BETWEEN_FRAMES = 0.25
-_SECONDS_BETWEEN_LINES = 15  # where there is no terminal to redraw
+from simulation.terminal import FRAMES_A_SECOND, ProgressBar
 
 
 class Display(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, bar: ProgressBar) -> None:
         super().__init__(logging.INFO)
-        self.console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-        self.bar = Progress(
-            BarColumn(20),
-            TextColumn("{task.description}", markup=False),
-            console=self.console,
-            transient=True,
-            auto_refresh=False,
-            redirect_stdout=False,
-            disable=not self.console.is_terminal,
-        )
-        self._row = self.bar.add_task("starting", total=1)
+        self._bar = bar
         self._job: Job | None = None
-        self._last_line = time.monotonic()
         self._since = time.time()
-        self._first: tuple[float, float] | None = None
 
     def follow(self, job: Job) -> None:
         if job is not self._job:
-            self._job, self._since, self._first = job, time.time(), None
+            self._job, self._since = job, time.time()
 
     def emit(self, record: logging.LogRecord) -> None:
-        is_warning = record.levelno >= logging.WARNING
-        text = "warning: " * is_warning + record.getMessage()
-        self.console.print(text, style="yellow" if is_warning else None, emoji=False)
-        self._last_line = time.monotonic()
+        if record.levelno >= logging.WARNING:
+            self._bar.say(f"warning: {record.getMessage()}", "yellow")
+        else:
+            self._bar.say(record.getMessage())
 
     def redraw(self) -> None:
-        if not (self._job and (sites := self._read(self._job))):
+        if not ((job := self._job) and (sites := self._read(job))):
             return
-        experiment = self._job[0]
+        experiment, folder = job
         steps = experiment.local_steps
         site, now = list(sites.items())[-1]
         this_round = [at for at in sites.values() if at["round"] == now["round"]]
@@ -63,14 +45,7 @@ class Display(logging.Handler):
         text += f"step {now['step']}/{steps}" if now["verb"] == TRAIN else "scoring"
         if now["loss"] is not None:
             text += f"  loss {now['loss']:.3f}"
-        self._first = self._first or (time.monotonic(), done)
-        if done > self._first[1]:
-            left = (time.monotonic() - self._first[0]) / (done - self._first[1]) * (1 - done)
-            text += f"  {datetime.timedelta(seconds=round(left))} left"
-        self.bar.update(self._row, completed=done, description=text, refresh=True)
-        if self.bar.disable and time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES:
-            self.console.print(text, emoji=False)
-            self._last_line = time.monotonic()
+        self._bar.show(text, done, folder.path)
 
     def _read(self, job: Job) -> dict[str, dict[str, Any]]:
         """What each site last wrote in this start; the latest comes last."""
@@ -84,14 +59,15 @@ class Display(logging.Handler):
 
 @contextlib.contextmanager
 def live_display() -> Iterator[Display]:
-    display, stop = Display(), threading.Event()
+    bar, stop = ProgressBar(), threading.Event()
+    display = Display(bar)
 
     def animate() -> None:
-        while not stop.wait(_SECONDS_BETWEEN_FRAMES):
+        while not stop.wait(1 / FRAMES_A_SECOND):
             display.redraw()
 
     thread = threading.Thread(target=animate, daemon=True)
-    with logging_to(display), contextlib.nullcontext() if display.bar.disable else display.bar:
+    with logging_to(display), bar:
         thread.start()
         try:
             yield display

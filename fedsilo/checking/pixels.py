@@ -2,24 +2,20 @@
 
 import hashlib
 import os
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.progress import track
-
 from data.dataset import Sample
 from data.images import UnreadableImage, read_image
 from data.overlap import located
 from fedsilo.checking.result import CheckedSet
+from simulation.terminal import ProgressBar
 
 _MOST_THREADS = 8  # each holds one image at its full size
 _IMAGES_A_QUEUE = 512
-_SECONDS_BETWEEN_LINES = 15  # where there is no terminal to redraw
 
 
 class _Seen(NamedTuple):
@@ -57,16 +53,10 @@ def _look_at(path: Path) -> _Seen:
 
 
 def _with_progress(looks: Iterator[_Seen], total: int) -> Iterator[_Seen]:
-    console = Console(stderr=True, highlight=False)
-    if console.is_terminal:
-        yield from track(looks, f"decoding {total} images", total, console=console, transient=True)
-        return
-    last_line = time.monotonic()
-    for done, look in enumerate(looks, 1):
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            console.print(f"decoded {done} of {total} images")
-            last_line = time.monotonic()
-        yield look
+    with ProgressBar() as bar:
+        for done, look in enumerate(looks, 1):
+            bar.show(f"decoded {done} of {total} images", done / total)
+            yield look
 
 
 def _skip_damaged(one: CheckedSet, seen: dict[Path, _Seen]) -> bool:

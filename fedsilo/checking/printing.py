@@ -1,35 +1,26 @@
 """A check's result for a reader, on standard output."""
 
-import json
-
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from fedsilo.checking.result import Check, CheckedSet
 from models import captioner
+from simulation.terminal import print_table
 
 _MOST_PROBLEMS_SHOWN = 10
 _MOST_CLASS_COLUMNS = 8
-_ANY_WIDTH = 10_000
 
 
 def print_check(found: Check) -> None:
     """Counts, problems and notes. The caller says what follows from `found.refusals`."""
     if found.synthetic:
         print("This demo's data is synthetic.")
-    Console(markup=False, emoji=False, highlight=False, width=_ANY_WIDTH).print(_counts(found))
+    print_table(_counts(found))
     for one in found.sets:
         if lines := _remarks(one, with_boxes=len(_classes(found)) > _MOST_CLASS_COLUMNS):
             print(_printable(one.name), *map(_printable, lines), sep="\n  ", end="\n\n")
     if found.sheet:
         print(f"Look at the images and their labels in {_printable(str(found.sheet))}")
-
-
-def print_json(found: Check) -> None:
-    """A file name that is not valid text keeps its odd bytes, as JSON's own escapes."""
-    text = json.dumps(found.dump(), indent=2, ensure_ascii=False)
-    print(text.encode(errors="backslashreplace").decode())
 
 
 def _classes(found: Check) -> list[str]:

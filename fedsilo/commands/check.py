@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fedsilo.commands.options import SetOption
+from fedsilo.commands.options import SetOption, overrides, print_json
 from fedsilo_core.errors import UserError
 
 
@@ -24,12 +24,13 @@ def check(
 ) -> None:
     """Read all data, and say what is wrong with it."""
     from fedsilo import checking
-    from server_app.experiment_file import parse_override
 
-    overrides = dict(map(parse_override, settings or []))
     sheet = sheet or Path("runs", f"check-{Path(file).absolute().stem}.png")
-    found = checking.check(file, overrides, sheet=sheet, progress=True)
-    (checking.print_json if as_json else checking.print_check)(found)
+    found = checking.check(file, overrides(settings), sheet=sheet, progress=True)
+    if as_json:
+        print_json(found.dump(), indent=2)
+    else:
+        checking.print_check(found)
     if found.refusals:
         raise UserError("\n  ".join(["training would be refused:", *found.refusals]))
     if not as_json:

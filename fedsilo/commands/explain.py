@@ -1,13 +1,12 @@
 """The command that shows the evidence for a prediction."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fedsilo.commands.options import Device, DeviceOption, ModelArgument, NormalsOption
+from fedsilo.commands.options import Device, DeviceOption, ModelArgument, NormalsOption, print_json
 
 
 def explain(
@@ -50,5 +49,5 @@ def explain(
     wishes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     results = explaining.explain(model, images, out, normals=normals, device=device.value, **wishes)
     for result in results:
-        print(json.dumps(result, ensure_ascii=False))
+        print_json(result)
     print(f"open {out / PAGE_FILE}", file=sys.stderr)

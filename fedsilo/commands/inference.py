@@ -1,12 +1,18 @@
 """The commands that use a trained model."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from fedsilo.commands.options import Device, DeviceOption, ModelArgument, NormalsOption
+from fedsilo.commands.options import (
+    Device,
+    DeviceOption,
+    ModelArgument,
+    NormalsOption,
+    overrides,
+    print_json,
+)
 from fedsilo_core.errors import UserError
 
 
@@ -20,11 +26,13 @@ def predict(
     device: DeviceOption = Device.AUTO,
 ) -> None:
     """Print a line of JSON for each image."""
-    loaded = _load(model, device)
+    from fedsilo.inference import Model
+
+    loaded = Model(model, device.value)
     if normals:
         loaded.use_normals(normals)
     for prediction in loaded.stream(images, draw):
-        print(json.dumps(prediction, ensure_ascii=False), flush=True)
+        print_json(prediction)
 
 
 def evaluate(
@@ -44,17 +52,13 @@ def evaluate(
     device: DeviceOption = Device.AUTO,
 ) -> None:
     """Print a model's scores on labelled data, as JSON."""
-    from server_app.experiment_file import overridden, parse_override
+    from data.dataset import Source
+    from fedsilo.inference import Model
+    from server_app.experiment_file import overridden
 
     if wrong := [pair for pair in rename or [] if "=" not in pair]:
         raise UserError(f"--rename takes OLD=NEW, such as vehicle=car, not '{wrong[0]}'")
     names = dict(pair.split("=", 1) for pair in rename or [])
-    how = overridden({}, dict(map(parse_override, settings or [])))
-    scores = _load(model, device).evaluate(data, names, **how)
-    print(json.dumps(scores, indent=2, ensure_ascii=False))
-
-
-def _load(model: Path, device: Device) -> Any:
-    from fedsilo.inference import load_model
-
-    return load_model(model, device.value)
+    how = overridden({}, overrides(settings))
+    Source.parse({"path": data} | how)  # or a key such as `rename` would pass for an argument
+    print_json(Model(model, device.value).evaluate(data, names, **how), indent=2)

@@ -1,8 +1,9 @@
-"""Arguments and options that several commands share."""
+"""What several commands share: arguments, options, and their way to print JSON."""
 
 import enum
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -31,3 +32,14 @@ NormalsOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Captioning: your own normal radiographs.")
 ]
 DeviceOption = Annotated[Device, typer.Option(help="Where the model runs.")]
+
+
+def overrides(settings: list[str] | None) -> dict[str, Any]:
+    """The values of `--set`, by their dotted keys."""
+    from server_app.experiment_file import parse_override
+
+    return dict(map(parse_override, settings or []))
+
+
+def print_json(value: Any, indent: int | None = None) -> None:
+    print(json.dumps(value, indent=indent, ensure_ascii=False), flush=True)

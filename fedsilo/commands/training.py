@@ -10,6 +10,7 @@ from fedsilo.commands.options import (
     InProcessOption,
     RayAddressOption,
     SetOption,
+    overrides,
 )
 from fedsilo_core.errors import RunFailed
 
@@ -31,11 +32,9 @@ def run(
 
     with head_start(ray_address, wanted=not (in_process or coordinator)):
         from fedsilo import running, tables
-        from server_app.experiment_file import parse_override
 
-        overrides = dict(map(parse_override, settings or []))
         finished = running.run(
-            experiment, out, overrides,
+            experiment, out, overrides(settings),
             coordinator=coordinator, in_process=in_process, ray_address=ray_address,
         )  # fmt: skip
     tables.print_final_scores(finished.summary)
@@ -61,14 +60,13 @@ def compare(
 ) -> None:
     """Train every combination of some settings, and rank them."""
     from fedsilo import comparing, tables
-    from server_app.experiment_file import parse_override, parse_variation
+    from server_app.experiment_file import parse_variation
 
     varied: dict[str, list[Any]] = {}
     for key, values in map(parse_variation, vary or []):
         varied.setdefault(key, []).extend(values)
-    overrides = dict(map(parse_override, settings or []))
     comparison = comparing.compare(
-        experiment, varied, out, overrides,
+        experiment, varied, out, overrides(settings),
         seeds=seeds, baselines=baselines, in_process=in_process, ray_address=ray_address,
     )  # fmt: skip
     tables.print_ranking(comparison.ranking)

@@ -1,18 +1,15 @@
 """Explains images one after another, with progress on standard error, and writes the page."""
 
 import base64
-import contextlib
+import functools
 import hashlib
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import jinja2
 from pydantic import Field
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from torch import nn
 
 from data.images import read_image
@@ -20,16 +17,15 @@ from fedsilo.explanation.earlier import set_aside
 from fedsilo.explanation.pictures import HEAT_COLOURS
 from fedsilo.explanation.sheet import Record, Sheet
 from fedsilo.explanation.template import PAGE, SCRIPT
-from fedsilo_core.errors import UserError
 from fedsilo_core.files import naming_unwritable, write_atomically
 from fedsilo_core.logs import log
 from fedsilo_core.settings import Count, Settings, Share, Whole
 from models.explain.case import Case
 from models.explain.counterfactuals import LIMIT
 from models.task import Task
+from simulation.terminal import ProgressBar
 
 PAGE_FILE = "explanation.html"
-_SECONDS_BETWEEN_LINES = 10  # where there is no terminal to redraw
 
 
 class Wishes(Settings):
@@ -53,16 +49,11 @@ def explain_into(
     """`stems` pairs each image with the start of its pictures' paths, all in one folder."""
     sheets: list[Sheet] = []
     folder = stems[0][1].parent
-    if folder.resolve() in {path.resolve().parent for path in normals}:
-        raise UserError(f"{folder} holds the normal images; choose another folder")
     try:
-        with naming_unwritable(folder), _progress() as show:
-            for index, (source, stem) in enumerate(stems):
-
-                def report(doing: str, share: float, index: int = index) -> None:
-                    which = f"image {index + 1} of {len(stems)}: " * (len(stems) > 1)
-                    show(which + doing, share)
-
+        with naming_unwritable(folder), ProgressBar() as bar:
+            for number, (source, stem) in enumerate(stems, 1):
+                which = f"image {number} of {len(stems)}: " * (len(stems) > 1)
+                report = functools.partial(_show, bar, which)
                 report("drawing the maps", 0)
                 case = Case(task, model, read_image(source), wishes.induce, report)
                 _warn_of_unmet(wishes, case, source)
@@ -75,6 +66,10 @@ def explain_into(
         if sheets:  # also after Ctrl-C or a bad image: finished work is kept
             _write_page(folder / PAGE_FILE, [sheet.view for sheet in sheets], task)
     return [sheet.record for sheet in sheets]
+
+
+def _show(bar: ProgressBar, which: str, doing: str, done: float) -> None:
+    bar.show(which + doing, done, work=which + doing)
 
 
 def _warn_of_unmet(wishes: Wishes, case: Case, source: Path) -> None:
@@ -107,23 +102,3 @@ def _write_page(path: Path, images: Sequence[Record], task: Task) -> None:
     )
     with naming_unwritable(path):
         write_atomically(path, page.encode(errors="replace"))
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str, float], None]]:
-    console = Console(stderr=True, markup=False, highlight=False)
-    columns = BarColumn(20), TextColumn("{task.description}"), TimeRemainingColumn()
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    row, last_line = bar.add_task("", total=1), time.monotonic()
-
-    def show(doing: str, share: float) -> None:
-        nonlocal last_line
-        if share < bar.tasks[0].completed:
-            bar.reset(row)  # or the time left would be guessed from other work
-        bar.update(row, description=doing, completed=share)
-        if not console.is_terminal and time.monotonic() > last_line + _SECONDS_BETWEEN_LINES:
-            console.print(f"{share:.0%}  {doing}")
-            last_line = time.monotonic()
-
-    with bar if console.is_terminal else contextlib.nullcontext():
-        yield show

@@ -1,13 +1,12 @@
+import functools
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 import fedsilo
-from fedsilo import cli
 from fedsilo.checking import check
 from fedsilo_core.errors import UserError
 from server_app.experiment import merged
@@ -31,16 +30,8 @@ def captioning(folder, **site):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["fedsilo", "check", *map(str, arguments)])
-        monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-        return end.value.code, *capsys.readouterr()
-
-    return run
+def command(command_line):
+    return functools.partial(command_line, "check")
 
 
 def told(problems, *words):

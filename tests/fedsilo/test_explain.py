@@ -200,3 +200,6 @@ def test_a_captioner_explains_dicom_with_its_normals(captioning_experiment, tmp_
     assert not any(path.stem in page for path in normals.iterdir())
     with pytest.raises(UserError, match="holds the normal images"):
         explain(run.folder, scan, normals, normals=normals)
+    (loaded := fedsilo.load_model(run.folder)).use_normals(normals)
+    with pytest.raises(UserError, match="holds the normal images"):
+        loaded.predict(scan, draw=normals)

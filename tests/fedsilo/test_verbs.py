@@ -10,6 +10,7 @@ from pycocotools.cocoeval import COCOeval
 
 import fedsilo
 from fedsilo import UserError
+from fedsilo.tables import print_final_scores
 from tests.support import processes
 from tests.support.small_runs import metrics, same_weights
 
@@ -84,6 +85,36 @@ def test_drawing_overwrites_neither_its_input_nor_a_namesake(trained, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("drawn/*")) == ["x-2.png", "x.png"]
     with pytest.raises(UserError, match="holds the images themselves"):
         model.predict(tmp_path / "a", draw=tmp_path / "a")
+
+
+def test_drawing_never_reaches_an_image_through_a_link(trained, tmp_path, monkeypatch):
+    Image.new("RGB", (64, 64)).save(image := tmp_path / "x.png")
+    before = image.stat().st_mtime_ns
+    (links := tmp_path / "links").mkdir()
+    (links / "x.png").symlink_to(image)
+    model = fedsilo.load_model(trained.folder)
+    with pytest.raises(UserError, match="holds the images themselves"):
+        model.predict(links, draw=links)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    model.predict("~/x.png", draw="~/links")
+    assert not (links / "x.png").is_symlink()
+    assert image.stat().st_mtime_ns == before
+
+    (tmp_path / "blocked/x.png").mkdir(parents=True)
+    with pytest.raises(UserError, match="cannot write to"):
+        model.predict(image, draw=tmp_path / "blocked")
+
+
+def test_a_file_name_that_is_not_text_gives_valid_json(trained, tmp_path, command_line):
+    Image.new("RGB", (64, 64)).save(image := tmp_path / "흉부\udcff.png")
+    status, output, _ = command_line("predict", trained.model, image)
+    assert (status, json.loads(output)["image"]) == (0, str(image))
+
+
+def test_final_scores_line_up(capsys):
+    final = {"a": {"ap50": 100.0, "ap50/car": 1.0}, "b": {"ap50": 0.001}, "target": {}}
+    print_final_scores({"final": final, "model_round": 1, "synthetic_data": False})
+    assert capsys.readouterr().out.split()[-4:] == ["ap50", "100.0", "0.0", "–"]
 
 
 def test_a_bad_image_or_model_is_named(trained, tmp_path):
@@ -169,16 +200,18 @@ def test_real_experiments_train(real_data, tmp_path, name):
     assert all(0 <= scores["ap50"] <= 100 for scores in run.final.values())
 
 
-def test_evaluate_takes_the_keys_of_a_data_path(trained, detection_experiment, tmp_path):
+def test_evaluate_takes_the_keys_of_a_data_path(
+    trained, detection_experiment, tmp_path, command_line
+):
     data = detection_experiment.parent / "scenes/target/test.json"
     (tmp_path / "wide.json").write_text(data.read_text(), "utf-16")
     keys = ["--set=encoding=utf-16", f"--set=images={data.parent}"]
-    scores = json.loads(
-        processes.fedsilo("evaluate", trained.folder, tmp_path / "wide.json", *keys).stdout
-    )
+    scores = json.loads(command_line("evaluate", trained.folder, tmp_path / "wide.json", *keys)[1])
     assert scores == fedsilo.evaluate(trained.folder, data)
     with pytest.raises(UserError, match="did you mean 'where'"):
         fedsilo.evaluate(trained.folder, data, were={"a": "b"})
+    status, _, errors = command_line("evaluate", trained.folder, data, "--set=rename.a=b")
+    assert (status, "unknown setting 'rename'" in errors) == (2, True)
 
 
 def test_a_picture_keeps_the_whole_of_a_dicom_uid(trained, detection_experiment, tmp_path):

@@ -8,6 +8,7 @@ import fedsilo
 from fedsilo import cli
 from fedsilo_core.errors import UserError
 from models.detector.task import Detection
+from server_app.experiment import Exchange
 from server_app.experiment_file import parse_variation
 from server_app.federation import Federation
 from simulation.arms import design_arms
@@ -113,7 +114,7 @@ def test_arms_of_a_seed_share_the_start_and_the_batches(detection_experiment, tm
 
 
 def test_a_rerun_goes_on_after_ctrl_c_and_trains_only_what_is_new(
-    detection_experiment, tmp_path, monkeypatch
+    detection_experiment, tmp_path, monkeypatch, caplog
 ):
     run, trained = Federation.run, []
 
@@ -127,6 +128,7 @@ def test_a_rerun_goes_on_after_ctrl_c_and_trains_only_what_is_new(
     with pytest.raises(KeyboardInterrupt):
         compare(detection_experiment, {"strategy": ["fedavg"]}, tmp_path, seeds=2)
     assert [r["status"] for r in read_csv(tmp_path / "results.csv")] == ["completed", "unfinished"]
+    assert f"--out {tmp_path}" in caplog.text
     done = compare(detection_experiment, {"strategy": ["median", "fedavg"]}, tmp_path, seeds=2)
     assert trained[2:] == [("median", 0), ("median", 1), ("fedavg", 1)]
     assert not done.failed
@@ -163,6 +165,12 @@ def test_baselines_score_on_the_same_data(detection_experiment, tmp_path, monkey
     assert training("oracle")[1:] == (3, "none")
     assert "images: pooled (24)\n" in runs["pooled"].folder.log_file.read_text()
     assert "images: oracle (4)\n" in runs["oracle"].folder.log_file.read_text()
+
+
+def test_baselines_neither_mask_nor_round_their_updates(detection_experiment, tmp_path):
+    vary = {"exchange": [{"masking": True}, {"bits": 8}]}
+    baselines = design_baselines(design_arms(detection_experiment, vary, {}, tmp_path))
+    assert [one.experiment.exchange for one in baselines] == [Exchange()] * 4
 
 
 def test_a_demos_data_is_generated_once(tmp_path, detection_experiment, monkeypatch):

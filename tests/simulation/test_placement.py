@@ -161,9 +161,13 @@ def test_a_worker_keeps_one_model_and_indexes_once(detection_experiment, tmp_pat
         alive.append(len(models))
         return reply
 
+    def noting(self, folder, *others):
+        indexed.append(folder.path.name)
+        return index(self, folder, *others)
+
     monkeypatch.setattr(Worker, "handle", counting)
     monkeypatch.setattr(Teacher, "follow", lambda t, s: teachers.append(models.add(t.model)))
-    monkeypatch.setattr(Session, "_index", lambda s, f: indexed.append(f.path.name) or index(s, f))
+    monkeypatch.setattr(Session, "_index", noting)
     gc.disable()
     try:
         settings = QUICK | {"rounds": 2, "training.burn-in": 0.0}
