@@ -119,14 +119,11 @@ def measure(root: Path, form: str, reader: str) -> str:
 
 def measure_headers(root: Path) -> str:
     """The part of the index that the stock readers leave out, and the stock way to do it."""
+    from benchmarks.images import pillow_size
     from data.images import find_images, image_size
 
-    def with_pillow(path: Path) -> tuple[int, int]:
-        with Image.open(path) as image:
-            return image.size
-
     paths, parts = find_images(root / PICTURES), []
-    for name, size_of in (("fedsilo", image_size), ("Pillow", with_pillow)):
+    for name, size_of in (("fedsilo", image_size), ("Pillow", pillow_size)):
         start = clocks()
         assert all(size_of(path) == SIZE for path in paths)
         parts.append("{} {:.2f} s ({:.2f} s of CPU)".format(name, *clocks() - start))
@@ -153,7 +150,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--share", type=float, default=1.0, help="of 70,000 images")
-    parser.add_argument("--stock", action="store_true", help="time pycocotools and json.load")
+    parser.add_argument("--stock", action="store_true", help="time pycocotools and json.load too")
     parser.add_argument("--cold", action="store_true", help="read from disk, not from the cache")
     options = parser.parse_args()
     root = options.folder.resolve() / f"share-{options.share:g}"
@@ -161,10 +158,11 @@ def main() -> None:
         print(f"writing {root}", file=sys.stderr)
         write(root, options.share)
     for form, stock in (("coco", "pycocotools"), ("bdd100k", "json.load")):
-        if options.cold:
-            evict(root)
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            print(fresh.submit(measure, root, form, stock if options.stock else "fedsilo").result())
+        for reader in ("fedsilo", stock) if options.stock else ("fedsilo",):
+            if options.cold:
+                evict(root)
+            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+                print(fresh.submit(measure, root, form, reader).result())
     if options.stock:
         print(measure_headers(root))
 
