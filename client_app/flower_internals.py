@@ -102,7 +102,14 @@ def _client(kind: Any, address: str, ca: str, *interceptors: Any, **options: Any
     if address.startswith(("127.0.0.1:", "localhost:")):
         client._client._mounts.clear()  # the environment's proxies
     client._client.follow_redirects = False  # no peer may point a site at another address
+    client._client.event_hooks["response"].append(_untie)
     return client
+
+
+def _untie(response: httpx.Response) -> None:
+    """A response and its stream refer to each other, so each chunk would await the collector."""
+    response.read()
+    response.stream = httpx.ByteStream(b"")
 
 
 class _Link:
@@ -191,12 +198,9 @@ class SuperNode(_Link):
             newest = answer.messages_list[0].metadata.run_id, answer.message_object_trees[0]
         if newest is None:
             return None
-        TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = (
-            newest[0],
-            self._node.node_id,
-            1,
-        )
-        return self._pull(*newest, still_coming=lambda: True)
+        run, tree = newest
+        TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = run, self._node.node_id, 1
+        return self._pull(run, tree, still_coming=lambda: True)
 
     @_translated()
     def reply(self, message: Message) -> None:
