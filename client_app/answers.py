@@ -12,7 +12,7 @@ from client_app.local_loop import train_round
 from client_app.messages import DELIVER, EVALUATE, HELLO, MASK, OWN_MODEL, TRAIN, Hello, Request
 from client_app.session import Session
 from client_app.silo import Silo
-from client_app.site_folder import MODELS, SiteFolder
+from client_app.site_folder import MODELS, SiteFile, SiteFolder
 from fedsilo_core.hardware import has_bfloat16
 from fedsilo_core.logs import log
 from fedsilo_core.seeds import derive_seed
@@ -31,6 +31,7 @@ class Asked:
     session: Session
     silo: Silo
     folder: SiteFolder
+    file: SiteFile
     request: Request
     packet: Packet
 
@@ -63,7 +64,7 @@ def greet(asked: Asked) -> Answer:
     session, silo = asked.session, asked.silo
     for dataset in filter(None, (silo.train, silo.val)):
         dataset.report()
-    device, policy = device_of(session.model), asked.folder.policy()
+    device, policy = device_of(session.model), asked.file.binding_policy
     hello = Hello(
         counts=silo.train.counts,
         digests=dict(session.digests),
@@ -81,9 +82,8 @@ def evaluate(asked: Asked) -> Answer:
     if not (val := asked.silo.val):
         return {}, {}
     with work.autocast():
-        return {
-            "scores": work.task.evaluate(work.model, val.samples, final=asked.request.final)
-        }, {}
+        scores = work.task.evaluate(work.model, val.samples, final=asked.request.final)
+    return {"scores": scores}, {}
 
 
 def compute(asked: Asked) -> Answer:
@@ -97,16 +97,15 @@ def compute(asked: Asked) -> Answer:
         fields, update = _train(asked, work, half, state)
     else:
         fields, update = {}, half.answer(request.verb)
-    if (
-        asked.folder.deployed
-        and job.batch_size * job.local_steps < asked.folder.policy().min_patients
-    ):
+    images = job.batch_size * job.local_steps
+    if asked.folder.deployed and images < asked.file.binding_policy.min_patients:
         fields.pop("losses", None)  # a mean over so few images is about those patients
     fields["examples"] = len(asked.silo.train.samples)
     state["strategy"], start = half.memory, received.get("model", {})
     if member:
         fields |= {"offer": member.offer(update, seed, asked.packet, start)}
-        fields["fresh"], update = seed != job.seed, {}
+        fields["fresh"] = seed != job.seed
+        update = {}  # it waits on disk for its masks
     elif job.bits < 32:
         update, state["feedback"] = compress(update, start, state.get("feedback", {}), job.bits)
     if any(state.values()):
@@ -121,16 +120,14 @@ def _train(asked: Asked, work: Workspace, half: SiteHalf, state: Groups) -> Answ
     moving, local = moving_keys(work.roles), half.local_keys(work.roles)
     with work.autocast():
         learner = task.learner(model.train(), silo.train, state.get("learner", {}))
-    fields: dict[str, Any] = {
-        "losses": train_round(
-            work, learner, half, silo.name, silo.train.samples, request.round, asked.show
-        )
-    }
+    samples = silo.train.samples
+    losses = train_round(work, learner, half, silo.name, samples, request.round, asked.show)
+    fields: dict[str, Any] = {"losses": losses}
     update = half.finish({"model": copy_tensors(model, set(moving) - local)})
     state |= {"learner": learner.memory(), "local": copy_tensors(model, local)}
     if request.keep_model:
         asked.folder.save_own_model(request.run, request.round, copy_tensors(model, moving))
-    if test := asked.session.target_test(asked.folder):
+    if not asked.folder.deployed and (test := asked.session.target_test(asked.file)):
         own = {"student": model} | learner.companions()
         with work.autocast():
             fields["on_target"] = {name: task.evaluate(own[name], test) for name in own}
@@ -138,7 +135,7 @@ def _train(asked: Asked, work: Workspace, half: SiteHalf, state: Groups) -> Answ
 
 
 def mask(asked: Asked) -> Answer:
-    return {}, {"masked": asked.member().masked_update()}
+    return {}, {"masked": asked.member().masked_update(asked.file.binding_policy.min_cohort)}
 
 
 def own_model(asked: Asked) -> Answer:

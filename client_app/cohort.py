@@ -73,13 +73,13 @@ class CohortMember:
         self._folder.hold_update(request.run, Packet.of(held, {"changes": changes}))
         return offer
 
-    def masked_update(self) -> Tensors:
+    def masked_update(self, min_cohort: int) -> Tensors:
         packet = self._folder.held_update(self._request.run)
         held = json.loads(packet.header)
         own, cohort = Offer.parse(held["offer"]), self._request.cohort
         if held["job"] != self._session.digest:
             raise Refused(Refusal.COHORT, "the job has changed since the offer")
-        self._check(cohort, own)
+        self._check(cohort, own, min_cohort)
         shares = cohort_shares(cohort, self._session.options, self._job.quorum)
         self._spend(own.draw, cohort, shares)
         vectors = fixed_point.to_integers(unpack(packet.buffer)["changes"], shares[own.site])
@@ -88,7 +88,7 @@ class CohortMember:
         add_masks(vectors, own.site, secret, {o.site: o.mask_key for o in cohort}, shown)
         return vectors
 
-    def _check(self, cohort: Sequence[Offer], own: Offer) -> None:
+    def _check(self, cohort: Sequence[Offer], own: Offer, min_cohort: int) -> None:
         """Members must have had the same job and model, or the others' updates could be zeros."""
         keys = self._folder.members().sites | {own.site: public_text(self._key.public_key())}
         for offer in cohort:
@@ -100,7 +100,7 @@ class CohortMember:
                 raise Refused(Refusal.COHORT, f"'{offer.site}' was sent another job or model")
         if own not in cohort or len({offer.site for offer in cohort}) < len(cohort):
             raise Refused(Refusal.COHORT, "it lacks this site's offer, or names a site twice")
-        if len(cohort) < self._folder.policy().min_cohort:
+        if len(cohort) < min_cohort:
             raise Refused(Refusal.COHORT_SIZE, f"it has {len(cohort)} sites")
 
     def _spend(self, draw: str, cohort: Sequence[Offer], shares: dict[str, float]) -> None:

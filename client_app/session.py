@@ -6,7 +6,7 @@ from typing import Any
 
 from client_app.messages import Job, Refusal, Refused, Request, digests
 from client_app.silo import Silo, SiloReader
-from client_app.site_folder import SiteFolder
+from client_app.site_folder import SiteFile, SiteFolder
 from fedsilo_core.digest import files_digest, full_digest
 from fedsilo_core.hardware import choose_device
 from fedsilo_core.wire import Packet, unpack
@@ -20,14 +20,15 @@ from strategies.registry import strategy_class
 class Session:
     """Every message overwrites all of the model that moves, so nothing passes from site to site."""
 
-    def __init__(self, handshake: Packet, folder: SiteFolder) -> None:
+    def __init__(self, handshake: Packet, folder: SiteFolder, file: SiteFile) -> None:
+        """Raises `Refused`, before anything is built, for a job that the site does not admit."""
         request = Request.model_validate_json(handshake.header)
         assert request.job
         self.run, self.job = request.run, request.job
         self.digest = full_digest(handshake.header, handshake.buffer)
-        self.strategy = admit(self.job, folder)
+        self.strategy = admit(self.job, folder, file)
         self.options = self.strategy.Options.parse(self.job.strategy_options)
-        device = choose_device(folder.read_file().device)
+        device = choose_device(file.device)
         self.task: Task = make_task(self.job.spec)
         self.model = self.task.build()
         self.digests = digests(self.task, self.model)
@@ -38,30 +39,26 @@ class Session:
         self._silos: dict[Path, Silo] = {}
         self._tests: dict[Path, list[Any]] = {}
 
-    def silo(self, folder: SiteFolder) -> Silo:
-        """A deployed site's policy is read for each message, so an edit counts at once."""
+    def silo(self, folder: SiteFolder, file: SiteFile) -> Silo:
+        """At a deployed site, as much of it as the present policy allows."""
         if folder.path not in self._silos:
-            self._silos[folder.path] = self._index(folder)
-        silo = self._silos[folder.path]
+            self._silos[folder.path] = self._index(folder, file)
+        silo, policy = self._silos[folder.path], file.binding_policy
         if not folder.deployed:
             return silo
-        admit(self.job, folder)
-        policy = folder.policy()
         if not policy.covers(silo.train):
             raise Refused(Refusal.PATIENTS)
         return silo if silo.val and policy.covers(silo.val) else replace(silo, val=None)
 
-    def target_test(self, folder: SiteFolder) -> list[Any]:
+    def target_test(self, file: SiteFile) -> list[Any]:
         """Labelled target images, if the site's file names any. They are for scoring only."""
-        file = folder.read_file()
         if not (source := file.target_test):
             return []
         if source.path not in self._tests:
             self._tests[source.path] = self.task.read(source, file.target_rename).samples
         return self._tests[source.path]
 
-    def _index(self, folder: SiteFolder) -> Silo:
-        file = folder.read_file()
+    def _index(self, folder: SiteFolder, file: SiteFile) -> Silo:
         if not folder.deployed:
             return self._reader.silo(file.name, file, file.target)
         # Only images that the server holds too, and so are public, serve as the target.
@@ -71,15 +68,15 @@ class Session:
         return silo
 
 
-def admit(job: Job, folder: SiteFolder) -> type[Strategy]:
+def admit(job: Job, folder: SiteFolder, file: SiteFile) -> type[Strategy]:
     """The job's strategy. At a deployed site, nothing is done for a job before this passes."""
     if not folder.deployed:
         return strategy_class(job.strategy)
-    policy = folder.policy()
+    policy = file.binding_policy
     strategy = policy.admit(job)
     if job.masked:
         listed = folder.members().fingerprints
-        others = job.peers.keys() - {folder.read_file().name}
+        others = job.peers.keys() - {file.name}
         if unknown := [name for name in others if listed.get(name) != job.peers[name]]:
             raise Refused(Refusal.PEERS, ", ".join(sorted(unknown)))
         if len(job.trainers) < policy.min_cohort:

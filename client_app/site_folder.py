@@ -14,7 +14,7 @@ from client_app.policy import Policy
 from client_app.silo import SiloData
 from data.dataset import Source
 from fedsilo_core.errors import UserError
-from fedsilo_core.files import FORMAT, PARTIAL, check_format, read_toml
+from fedsilo_core.files import FORMAT, PARTIAL, check_format, naming_unreadable, read_toml
 from fedsilo_core.hardware import DeviceChoice
 from fedsilo_core.keys import PrivateKey, read_key
 from fedsilo_core.logs import LogFile, logging_to
@@ -33,11 +33,15 @@ class SiteFile(SiloData):
     name: Annotated[str, Field(min_length=1)]
     target: Source | None = None
     target_test: Source | None = None
-    """If given, the site scores its own models on it after each round."""
+    """If given, a simulated site scores its own models on it after each round."""
     target_rename: dict[str, str] = {}
     device: DeviceChoice = "auto"
     policy: Policy | None = None
     """It binds a deployed site, with its defaults if it is absent."""
+
+    @property
+    def binding_policy(self) -> Policy:
+        return self.policy or Policy()
 
 
 class SiteFolder:
@@ -56,17 +60,15 @@ class SiteFolder:
             raise UserError(f"{path}: {mistake}") from None
 
     def has_key(self) -> bool:
-        try:
+        with naming_unreadable():
             return (self.path / KEY_FILE).exists()
-        except OSError as error:
-            raise UserError(f"cannot open {self.path}: {error.strerror}") from None
 
     def read_name(self) -> str:
         """Also from a file that names no data yet."""
         return str(read_toml(self.path / SITE_FILE).get("name", ""))
 
     def policy(self) -> Policy:
-        return self.read_file().policy or Policy()
+        return self.read_file().binding_policy
 
     def key(self) -> PrivateKey:
         return read_key(self.path / KEY_FILE)

@@ -22,7 +22,7 @@ from client_app.messages import (
     SiteFault,
 )
 from client_app.session import Session, admit
-from client_app.site_folder import SiteFolder
+from client_app.site_folder import SiteFile, SiteFolder
 from fedsilo_core.digest import full_digest
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import DISK_FULL
@@ -30,7 +30,7 @@ from fedsilo_core.hardware import is_out_of_memory
 from fedsilo_core.logs import log
 from fedsilo_core.wire import Groups, Packet
 
-_METRICS: dict[str, Any] = {"losses": {}, "scores": {}, "on_target": {}}
+_NO_METRICS: dict[str, Any] = {"losses": {}, "scores": {}, "on_target": {}}
 
 
 class Worker:
@@ -60,25 +60,34 @@ class Worker:
         started = time.monotonic()
         threads = request.threads or self._threads
         torch.set_num_threads(min(threads, self._threads) if folder.deployed else threads)
-        if request.verb == HELLO:
-            assert request.job
-            admit(request.job, folder)
-            folder.save_handshake(request.run, packet)
-            # Simulated sites share a session. A deployed one reads its data anew for each start.
-            digest = full_digest(packet.header, packet.buffer)
-            if self._session and (folder.deployed or self._session.digest != digest):
-                self._session = None
-        if self._session is None or self._session.run != request.run:
-            self._session = None  # frees the last run's model first
-            self._session = Session(folder.load_handshake(request.run), folder)
-        silo = self._session.silo(folder)
+        file = folder.read_file()  # for each message, so that an edit counts at once
+        session = self._session_for(request, packet, folder, file)
+        silo = session.silo(folder, file)
         answer = ANSWERS.get(request.verb, compute)
-        fields, tensors = answer(Asked(self._session, silo, folder, request, packet))
+        fields, tensors = answer(Asked(session, silo, folder, file, request, packet))
         seconds = time.monotonic() - started
         reply = Reply(
             site=silo.name, round=request.round, turn=request.turn, seconds=seconds, **fields
         )
         return reply, tensors
+
+    def _session_for(
+        self, request: Request, packet: Packet, folder: SiteFolder, file: SiteFile
+    ) -> Session:
+        """Of a job that the site admits now."""
+        if request.verb == HELLO:
+            # Simulated sites share a session. A deployed one reads its data anew for each start.
+            digest = full_digest(packet.header, packet.buffer)
+            if folder.deployed or not self._session or self._session.digest != digest:
+                self._session = None  # frees the last run's model first
+                self._session = Session(packet, folder, file)
+            folder.save_handshake(request.run, packet)
+        elif not self._session or self._session.run != request.run:
+            self._session = None
+            self._session = Session(folder.load_handshake(request.run), folder, file)
+        elif folder.deployed:
+            admit(self._session.job, folder, file)
+        return self._session
 
 
 def _read(packet: Packet) -> Request:
@@ -92,10 +101,10 @@ def _release(folder: SiteFolder, request: Request, reply: Reply, tensors: Groups
     """The one way out of a deployed site: past its policy, and into its ledger."""
     if not folder.deployed:
         return reply.packet(tensors)
-    policy, kind = folder.policy(), _kind(request, reply, tensors)
-    policy.allow(kind)
+    policy = folder.policy()  # anew: it may have been edited while the site trained
     if "metrics" not in policy.payloads:
-        reply = reply.model_copy(update=_METRICS)
+        reply = reply.model_copy(update=_NO_METRICS)
+    policy.allow(kind := _kind(request, reply, tensors))
     packet = reply.packet(tensors)
     ledger.record(folder.path, request, kind, packet)
     log.info("round %d: sending %s (%d bytes)", request.round, kind, len(packet))

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import fedsilo
-from client_app import ledger
+from client_app import answers, ledger
 from fedsilo import RunFailed, UserError
 from fedsilo_core.digest import full_digest
 from fedsilo_core.files import read_toml
@@ -92,6 +92,34 @@ def test_metrics_stay_where_they_are_not_allowed_or_are_of_too_few(kits, tmp_pat
     kits.run(tmp_path / "run", QUICK | {"local-steps": 5})
     rows = {row["site"]: row.keys() & {"losses", "scores"} for row in metrics(tmp_path / "run")}
     assert [rows[site] for site in kits.sites] == [set(), {"losses"}, {"losses", "scores"}]
+    assert ["metrics" in kits.kinds(site) for site in kits.sites] == [False, False, True]
+
+
+def test_a_deployed_site_sends_no_scores_on_a_target_of_its_own(kits, tmp_path):
+    """As it would from a simulated site's file, and of four images, below `min-patients`."""
+    kits.edit({"target-test": str(kits.experiment.parent / "scenes/target/test.json")})
+    kits.run(tmp_path / "run", QUICK)
+    assert not any(entry["fields"]["on-target"] for entry in kits.ledger("tunnel"))
+
+
+@pytest.mark.parametrize("moment", ["before", "during"])
+def test_an_edit_counts_within_a_run_and_within_a_round(kits, tmp_path, monkeypatch, moment):
+    trained, train_round = [], answers.train_round
+
+    def forbid(when):
+        if when == moment:
+            kits.edit({"policy": {"payloads": ["metrics"]}}, "tunnel")
+
+    def train(work, learner, half, site, *others):
+        trained.append(site)
+        forbid("during" if site == "tunnel" else "before")
+        return train_round(work, learner, half, site, *others)
+
+    monkeypatch.setattr(answers, "train_round", train)
+    kits.allow("update")
+    kits.run(tmp_path / "run", QUICK | {"exchange.masking": False})
+    assert ("tunnel" in trained) == (moment == "during")
+    assert set(kits.kinds("tunnel")) == {"counts", "fault"}
 
 
 def test_the_ledger_has_every_message_and_the_site_has_the_final_model(kits, tmp_path, monkeypatch):
