@@ -29,7 +29,9 @@ class Checkpoints:
         self.folder = folder
 
     def rounds(self) -> list[int]:
-        return sorted(int(path.stem[6:]) for path in self.folder.glob("round-[0-9]*.checkpoint"))
+        """A user's own copy, such as `round-0002 copy.checkpoint`, is left alone."""
+        numbers = (p.stem.removeprefix("round-") for p in self.folder.glob("round-*.checkpoint"))
+        return sorted(int(number) for number in numbers if number.isdecimal())
 
     def save(self, checkpoint: Checkpoint, keep: set[int]) -> None:
         """Others than this one and `keep` go, once this one is safe on disk."""

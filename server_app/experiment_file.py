@@ -113,23 +113,27 @@ def _nested(keys: list[str], value: Any) -> Any:
     return Typed(value) if isinstance(value, str | Path) else value
 
 
+def _with_preset(values: dict[str, Any], file: Path) -> dict[str, Any]:
+    given = Experiment.parse(values, folder=file.parent)
+    check_format(given.format, file)
+    presets = task_class(given.task).presets
+    if given.preset not in presets:
+        raise UserError(unknown_name("preset", given.preset, presets))
+    return merged(dict(presets[given.preset]), values)
+
+
 @naming_unreadable()
 def strategy_name(values: dict[str, Any], file: Path) -> str:
     """The raw value still knows whether it was typed, and so where a relative path starts."""
-    given = Experiment.parse(values, folder=file.parent)
-    return resolve_name(values.get("strategy", given.strategy), file.parent)
+    default = Experiment.model_fields["strategy"].default
+    return resolve_name(_with_preset(values, file).get("strategy", default), file.parent)
 
 
 @naming_unreadable()
 def resolve(values: dict[str, Any], file: Path) -> Experiment:
     folder = file.parent
-    given = Experiment.parse(values, folder=folder)
-    check_format(given.format, file)
+    given = Experiment.parse(_with_preset(values, file), folder=folder)
     kind = task_class(given.task)
-    if given.preset not in kind.presets:
-        raise UserError(unknown_name("preset", given.preset, kind.presets))
-    given = Experiment.parse(merged(dict(kind.presets[given.preset]), values), folder=folder)
-
     if given.partition:
         given.partition.refuse_unused_settings()
 

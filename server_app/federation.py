@@ -36,7 +36,6 @@ class Federation:
         self.opening = opening
         self.experiment, self.folder = opening.experiment, opening.folder
         self.work, self.task = opening.strategy.work, opening.strategy.work.task
-        self.checkpoint = opening.checkpoint
         self._is_seed_spent = False
 
     def run(self) -> None:
@@ -57,15 +56,20 @@ class Federation:
         self._export()
 
     @property
+    def checkpoint(self) -> Checkpoint:
+        """The newest. It has one holder, so that no earlier model stays in memory."""
+        return self.opening.checkpoint
+
+    @property
     def _headline(self) -> str:
         return headline_of(self.task, self.checkpoint.history)
 
     def _play(self, number: int) -> None:
         state, sites = self._train(number)
         scores = self._score(sites, state.model, final=False)
-        rows = sites.rows | (
-            {TARGET: {"round": number, "site": TARGET}} if TARGET in scores else {}
-        )
+        rows = dict(sites.rows)
+        if TARGET in scores:
+            rows[TARGET] = {"round": number, "site": TARGET}
         for site, row in rows.items():
             if site in state.weights:
                 row["weight"] = float(state.weights[site])
@@ -75,7 +79,9 @@ class Federation:
         count = self.experiment.faults.checkpoints
         history = [*self.checkpoint.history, *rows.values()]
         turns = [*self.checkpoint.turns, sites.accepted][-count:]
-        self.checkpoint = replace(self.checkpoint, state=state, history=history, turns=turns)
+        self.opening.checkpoint = replace(
+            self.checkpoint, state=state, history=history, turns=turns
+        )
         recent = range(number - count + 1, number + 1)
         best = (best_round(history, self._headline, up_to) for up_to in recent)
         self.folder.checkpoints.save(self.checkpoint, keep={*recent, *filter(None, best)})

@@ -71,13 +71,15 @@ class RunFolder:
 
     def reconcile(self, asked: Experiment) -> Experiment:
         """The experiment as it must run here: with what the run's first start fixed."""
-        if not self._is_ours():
-            if self.holds_files():
-                raise UserError(f"{self.path} is not empty and not a run folder; choose another")
-        elif self.checkpoints.rounds() or self.model.exists():
+        self.refuse_if_foreign()
+        if self.checkpoints.rounds() or self.model.exists():
             return self._continued(asked)
         steps = asked.training.get("schedule-steps", asked.rounds * asked.local_steps)
         return asked.changed({"training": {"schedule-steps": steps}})
+
+    def refuse_if_foreign(self) -> None:
+        if not self._is_ours() and self.holds_files():
+            raise UserError(f"{self.path} is not empty and not a run folder; choose another")
 
     def holds_files(self) -> bool:
         return self.path.is_file() or any(_is_foreign(path) for path in self.path.glob("*"))
@@ -131,10 +133,12 @@ class RunFolder:
         for path in keys.values():
             path.unlink(missing_ok=True)
         public = {name: public_text(make_key(path).public_key()) for name, path in keys.items()}
+        members = Members(sites=public)
         for name in names:
-            Members(sites=public).write(self.sites / name / MEMBERS_FILE)
+            members.write(self.sites / name / MEMBERS_FILE)
 
     def write_metrics(self, history: Sequence[Row]) -> None:
+        """Whole, as the checkpoint has it, so no crash leaves half a line or a round twice."""
         lines = (json.dumps({"format": FORMAT, **row}, ensure_ascii=False) for row in history)
         write_atomically(self.metrics_file, *(f"{line}\n".encode() for line in lines))
 

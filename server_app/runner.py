@@ -23,17 +23,18 @@ def run_experiment(
     asked: Experiment, folder: RunFolder, connect: Callable[[Path], Transport]
 ) -> None:
     """Raises `UserError` or `RunFailed`. `connect` takes the folder of the simulated sites."""
-    folder.reconcile(asked)  # refuses a foreign folder before the lock file enters it
-    with folder.locked(), _reported(folder):
+    folder.refuse_if_foreign()  # before the lock file enters it
+    with folder.locked():
         experiment = folder.reconcile(asked)
-        if folder.is_finished(experiment):
-            log.info("%s is finished already, and stays as it is", folder.path)
-            return
-        with logging_to(LogFile(folder.log_file), alone=False), _failure_recorded(folder):
-            folder.write_experiment(experiment)
-            if experiment.demo_data:
-                log.info("this demo's data is synthetic, generated in %s", experiment.demo_data)
-            Federation(Opening(experiment, folder, connect(folder.sites))).run()
+        with _reported(folder):
+            if folder.is_finished(experiment):
+                log.info("%s is finished already, and stays as it is", folder.path)
+                return
+            with logging_to(LogFile(folder.log_file), alone=False), _failure_recorded(folder):
+                folder.write_experiment(experiment)
+                if experiment.demo_data:
+                    log.info("this demo's data is synthetic, generated in %s", experiment.demo_data)
+                Federation(Opening(experiment, folder, connect(folder.sites))).run()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The sites as a strategy sees them: checked replies, a quorum, and a record of each round."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from client_app.compression import compressed_like, decompress
@@ -107,17 +108,18 @@ class RoundSites(Sites):
 
     def _updates(self, verb: str, send: Groups, expect: Groups) -> Iterator[Update]:
         causes = []
+        weights = cache(self._weights)  # not before the first reply: a site may just have joined
         for site, outcome in self._exchange(self.names, verb, send):
             try:
                 if isinstance(outcome, Rejected):
                     raise outcome
-                update = self._accept(site, *outcome, send, expect)
+                tensors = self._accept(site, *outcome, send, expect)
             except Rejected as rejection:
                 causes.append(f"{site}: {rejection}")
                 self._leave_out(site, rejection)
             else:
-                yield update
-                del update, outcome  # before the next reply is read
+                yield Update(site, weights()[site], tensors, outcome[0].losses)
+                del tensors, outcome  # before the next reply is read
         if (sound := len(self.names) - len(causes)) < self._quorum:
             raise BelowQuorum(
                 f"{sound} of {len(self.names)} sites gave a sound reply, and {self._quorum} "
@@ -126,11 +128,9 @@ class RoundSites(Sites):
 
     def _accept(
         self, site: str, reply: Reply, tensors: Groups, send: Groups, expect: Groups
-    ) -> Update:
-        hellos = self._roster.hellos
-        examples = {name: hellos[name].counts["images"] for name in hellos if name in self.names}
-        if reply.examples != examples[site]:
-            raise Rejected(f"it claims {reply.examples} examples, not {examples[site]} as before")
+    ) -> Groups:
+        if reply.examples != (examples := self._examples(site)):
+            raise Rejected(f"it claims {reply.examples} examples, not {examples} as before")
         tensors = self._contents(reply, tensors, send, expect)
         if reply.kept_state:
             self.accepted[site] = reply.turn
@@ -138,8 +138,14 @@ class RoundSites(Sites):
             self.rows[site] |= {"loss": sum(reply.losses.values()), "losses": reply.losses}
         if reply.on_target:
             self.rows[site]["on_target"] = reply.on_target
-        weights = site_weights(examples, self._options, self._quorum)
-        return Update(site, weights[site], tensors, reply.losses)
+        return tensors
+
+    def _examples(self, site: str) -> int:
+        return self._roster.hellos[site].counts["images"]
+
+    def _weights(self) -> dict[str, float]:
+        known = {site: self._examples(site) for site in self._roster.hellos if site in self.names}
+        return site_weights(known, self._options, self._quorum)
 
     def _contents(self, reply: Reply, tensors: Groups, send: Groups, expect: Groups) -> Groups:
         if self._bits < 32:

@@ -112,8 +112,7 @@ class FleetTransport(Transport):
             if time.monotonic() > self._next_roll_call:
                 self._call_the_roll()
             for ticket in self._open.values():
-                if (presence := self._online.get(ticket.site)) not in (None, ticket.sent_to):
-                    assert presence
+                if (presence := self._online.get(ticket.site)) and presence != ticket.sent_to:
                     ticket.sends += 1
                     if ticket.sends <= _MOST_SENDS:
                         self._push(ticket, presence)

@@ -1,6 +1,7 @@
 import pytest
 
 from fedsilo_core.errors import UserError
+from models.detector.task import Detection
 from server_app.experiment_file import load_experiment, parse_override
 from server_app.run_folder import RunFolder
 
@@ -57,6 +58,12 @@ def test_the_file_overrides_the_preset_and_the_command_line_the_file(detection_e
     assert (experiment.model["head-width"], experiment.model["backbone"]) == (32, "test_resnet")
     assert experiment.adaptation == "probabilistic-teacher"
     assert experiment.strategy_options["weighting"] == "equal"
+
+
+def test_a_preset_may_choose_the_strategy(detection_experiment, monkeypatch):
+    monkeypatch.setitem(Detection.presets["tiny"], "strategy", "fedprox")
+    assert load(detection_experiment).strategy == "fedprox"
+    assert load(detection_experiment, "strategy=fedavg").strategy == "fedavg"
 
 
 def test_paths_are_relative_to_the_file_but_typed_ones_to_the_shell(tmp_path, monkeypatch):

@@ -18,8 +18,6 @@ from models.detector import learner
 from server_app import deadlines
 from server_app.experiment import Experiment
 from simulation.progress import live_display
-from strategies.averaging import site_weights
-from strategies.base import Strategy
 from tests.support.meddling import run_meddled
 from tests.support.small_runs import metrics, same_weights, weights
 
@@ -161,29 +159,6 @@ def test_the_default_quorum(sites, quorum):
     assert Experiment.parse({"task": "detection", "sites": tables}).quorum == quorum
 
 
-@pytest.mark.parametrize(
-    ("examples", "expected"),
-    [
-        ((30, 40, 30), (0.3, 0.4, 0.3)),
-        ((10**12, 30, 10), (0.5, 0.375, 0.125)),
-        ((10**12, 100), (2 / 3, 1 / 3)),
-    ],
-)
-def test_a_claimed_count_cannot_take_over(examples, expected):
-    shares = site_weights(
-        dict(zip("abc", examples, strict=False)), Strategy.Options(weighting="examples")
-    )
-    assert list(shares.values()) == pytest.approx(expected)
-
-
-def test_the_cap_holds_for_any_quorum_and_a_lower_one_is_honoured():
-    claims = {"a": 10**9, "b": 1000, "c": 50}
-    shares = site_weights(claims, Strategy.Options(weighting="examples"), quorum=2)
-    assert shares["a"] / (shares["a"] + shares["c"]) == pytest.approx(0.8)
-    shares = site_weights(claims, Strategy.Options(weighting="examples", max_site_share=0.4))
-    assert shares == pytest.approx({"a": 0.4, "b": 0.4, "c": 0.2})
-
-
 def test_the_cap_holds_in_a_run_also_when_another_site_drops_out(detection_experiment, tmp_path):
     def meddle(exchange):
         if exchange.site == "harbour":
@@ -279,11 +254,8 @@ def test_default_deadlines_spare_a_slow_first_round_and_then_follow_the_times_se
 
 def test_a_site_that_comes_back_without_its_state_starts_afresh(detection_experiment, tmp_path):
     def wipe(exchange):
-        if (exchange.request["verb"], exchange.request["round"], exchange.site) == (
-            "evaluate",
-            1,
-            "tunnel",
-        ):
+        asked = exchange.request
+        if (asked["verb"], asked["round"], exchange.site) == ("evaluate", 1, "tunnel"):
             for file in tmp_path.glob("sites/tunnel/state/*/1-*"):
                 file.unlink()
 

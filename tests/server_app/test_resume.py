@@ -1,6 +1,7 @@
 """No finished round is lost."""
 
 import json
+import weakref
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.files import read_toml
 from fedsilo_core.wire import Packet, unpack
 from server_app.run_folder import RunFolder
+from strategies.fedavg import FedAvg
 from tests.support.meddling import run_meddled
 from tests.support.small_runs import metrics, same_weights
 
@@ -153,6 +155,26 @@ def test_sites_that_share_a_worker_each_keep_their_own_state(detection_experimen
     torch.testing.assert_close(states[0][1:], states[1][1:], rtol=0, atol=0)
     with pytest.raises(AssertionError):
         torch.testing.assert_close(states[0][0], states[1][0], rtol=0, atol=0)
+
+
+def test_a_users_copy_of_a_checkpoint_is_left_alone(detection_experiment, tmp_path):
+    folder = run_meddled(detection_experiment, tmp_path, {"rounds": 1})
+    (copy := folder.checkpoints.folder / "round-0001 copy.checkpoint").touch()
+    assert run_meddled(detection_experiment, tmp_path).checkpoints.rounds() == [1, 2]
+    assert copy.exists()
+
+
+def test_the_initial_model_does_not_stay_in_memory(detection_experiment, tmp_path, monkeypatch):
+    starts, alive, aggregate = [], [], FedAvg.aggregate
+
+    def watching(self, state, updates):
+        starts.append(weakref.ref(next(iter(state.model.values()))))
+        alive.append([start() is not None for start in starts])
+        return aggregate(self, state, updates)
+
+    monkeypatch.setattr(FedAvg, "aggregate", watching)
+    run_meddled(detection_experiment, tmp_path, {"strategy": "fedavg"})
+    assert alive == [[True], [False, True]]
 
 
 def test_checkpoints_and_site_states_are_bounded(detection_experiment, tmp_path):

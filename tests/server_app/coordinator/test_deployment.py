@@ -11,7 +11,6 @@ from contextlib import closing
 import httpx
 import numpy as np
 import psutil
-import pydicom
 import pytest
 import tomli_w
 from PIL import Image
@@ -27,6 +26,7 @@ from server_app.runner import run_experiment, undisturbed
 from server_app.superlinks import free_port
 from tests.support import processes
 from tests.support.deployments import Kits
+from tests.support.dicoms import write_dicom
 from tests.support.processes import living, wait_for
 from tests.support.small_captioning import write_captioning_experiment
 from tests.support.small_runs import largest_difference, metrics, same_weights
@@ -186,13 +186,10 @@ def plant_marker(table):
     with table.open() as file:
         rows = list(csv.DictReader(file))
     for number, row in enumerate(rows):
-        scan = pydicom.Dataset()
         pixels = np.asarray(Image.open(table.parent / row["image"]).convert("L"))
-        scan.set_pixel_data(pixels, "MONOCHROME2", 8)
-        scan.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-        scan.PatientName, scan.PatientID = MARKER, f"{MARKER}{table.stem}{number}"
         row["image"] = f"{MARKER}-{table.stem}-{number}.dcm"
-        scan.save_as(table.parent / row["image"], enforce_file_format=True)
+        patient = {"PatientName": MARKER, "PatientID": f"{MARKER}{table.stem}{number}"}
+        write_dicom(table.parent / row["image"], pixels, **patient)
         row["report"] = f"{MARKER} {row['report']}"
     with table.open("w") as file:
         writer = csv.DictWriter(file, list(rows[0]))
