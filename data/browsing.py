@@ -17,6 +17,11 @@ def require_present(source: Source) -> None:
         raise UserError(f"`images` names {source.images}, which is not a folder")
 
 
+def folder_of(path: Path) -> Path:
+    """The path itself, or the folder that it lies in."""
+    return path if path.is_dir() else path.parent
+
+
 def names_in(folder: Path) -> list[str]:
     """Without hidden ones, such as `.DS_Store` and `._a.txt`. Empty for anything but a folder."""
     names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 - paths are slow to make

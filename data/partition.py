@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from data.dataset import RESERVED_NAME, Dataset, Sample, SiteData
+from data.dataset import RESERVED_NAME, Dataset, Sample, SiteData, folded
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.seeds import derive_seed, generator
 from fedsilo_core.settings import Count, Positive, Settings, Share, Whole
@@ -210,4 +210,4 @@ def _column(dataset: Dataset[Any], split: Split) -> str:
 
 
 def _cell(sample: Sample, column: str) -> str:
-    return " ".join(sample.attributes.get(column, "").casefold().split())
+    return folded(sample.attributes.get(column, ""))

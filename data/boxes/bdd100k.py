@@ -8,7 +8,7 @@ from typing import Any
 from data.boxes.index import BoxIndex, Object, attributes_of
 from data.boxes.layout import SPLITS, ImageFolder, files_in
 from data.boxes.typed_json import Flag, Record, decode, list_entries, read_document
-from data.browsing import head, subfolder
+from data.browsing import folder_of, head, subfolder
 from data.dataset import Source
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES
@@ -140,7 +140,7 @@ def _document(file: Path, encoding: str | None, limit: int) -> list[tuple[str, _
 def _usual_images(path: Path) -> Path:
     """`det_train.json`, `bdd100k_labels_images_train.json` and `train/` go with `100k/train`."""
     split = next((word for word in path.stem.lower().split("_")[::-1] if word in SPLITS), "")
-    here = path if path.is_dir() else path.parent
+    here = folder_of(path)
     usual = [f"images/100k/{split}", f"bdd100k/images/100k/{split}", f"images/{split}"]
     usual.append(f"bdd100k_images_100k/100k/{split}")
     places = (above / place for above in (here, *here.parents[:3]) for place in usual)

@@ -19,23 +19,10 @@ from data.images import image_size
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import MAX_DOCUMENT_BYTES
 
-INSTANCE_CLASSES = dict(
-    enumerate(
-        (
-            "person",
-            "rider",
-            "car",
-            "truck",
-            "bus",
-            "caravan",
-            "trailer",
-            "train",
-            "motorcycle",
-            "bicycle",
-        ),
-        24,
-    )
-)
+INSTANCE_CLASSES = {
+    24: "person", 25: "rider", 26: "car", 27: "truck", 28: "bus", 29: "caravan", 30: "trailer",
+    31: "train", 32: "motorcycle", 33: "bicycle",
+}  # fmt: skip
 """By label id. A mask has id × 1000 + n for an instance, and the bare id for a group."""
 _LABELS, _IMAGES = "gtFine", "leftImg8bit"
 _POLYGONS, _MASKS = "_polygons.json", "_instanceIds.png"

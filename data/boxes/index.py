@@ -228,6 +228,5 @@ def count_boxes(samples: Sequence[BoxSample], classes: Sequence[str]) -> dict[st
     labels = np.concatenate([np.zeros(0, np.int64), *(sample.labels for sample in samples)])
     crowd = np.concatenate([np.zeros(0, bool), *(sample.crowd for sample in samples)])
     totals = np.bincount(labels[~crowd], minlength=len(classes)).tolist()
-    return {"images": len(samples)} | {
-        f"boxes/{c}": n for c, n in zip(classes, totals, strict=True)
-    }
+    boxes = {f"boxes/{name}": total for name, total in zip(classes, totals, strict=True)}
+    return {"images": len(samples)} | boxes

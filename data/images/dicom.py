@@ -57,6 +57,16 @@ def read_header(file: BinaryIO, size: int) -> Header:
     return Header(int(tags.Columns), int(tags.Rows), partial(_decode, plugin=plugin))
 
 
+def view_position(path: str) -> str:
+    """Such as `PA`. Empty if the file does not say, or is damaged, which reading it will name."""
+    _silence_pydicom()
+    try:
+        tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["ViewPosition"])
+        return str(tags.get("ViewPosition") or "")
+    except Exception:
+        return ""
+
+
 def _parse(file: BinaryIO, defer_size: int | None = None) -> Dataset:
     """Old files lack the preamble, and with it the transfer syntax."""
     file.seek(0)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from data.browsing import named
+from data.browsing import folder_of, named
 from data.dataset import Source
 from data.reports.listing import UNKNOWN_VIEW, Listing, row
 from data.tables import Columns, Row, read_table
@@ -17,7 +17,7 @@ _IMAGE_COLUMNS: Columns = {"uid": (), "filename": (), "projection": ()}
 
 
 def holds(source: Source) -> bool:
-    folder = _folder(source)
+    folder = folder_of(source.path)
     tables = named(REPORTS, folder), named(PROJECTIONS, folder)
     if source.path == folder:
         return any(tables)
@@ -26,7 +26,7 @@ def holds(source: Source) -> bool:
 
 
 def read(source: Source) -> Listing:
-    folder = _folder(source)
+    folder = folder_of(source.path)
     reports = _rows(_table(source, REPORTS), source.encoding, _REPORT_COLUMNS)
     images = _rows(_table(source, PROJECTIONS), source.encoding, _IMAGE_COLUMNS)
     homes = ("images/images_normalized", "images_normalized", "images", "")
@@ -46,17 +46,13 @@ def normal_by_mesh(terms: str) -> str:
     return {"normal": "yes", "no indexing": "", "": ""}.get(terms.lower(), "no")
 
 
-def _folder(source: Source) -> Path:
-    return source.path if source.path.is_dir() else source.path.parent
-
-
 def _table(source: Source, pattern: str) -> Path:
-    found = named(pattern, _folder(source))
+    found = named(pattern, folder := folder_of(source.path))
     if source.path in found:
         return source.path
     if len(found) != 1:
         name = pattern.replace("*", "")
-        raise UserError(f"{_folder(source)} should hold one {name}, and has {len(found)}")
+        raise UserError(f"{folder} should hold one {name}, and has {len(found)}")
     return found[0]
 
 

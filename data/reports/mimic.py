@@ -14,7 +14,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from data.archives import open_zip, zip_member
-from data.browsing import named
+from data.browsing import folder_of, named
 from data.dataset import Source
 from data.reports.listing import UNKNOWN_VIEW, Listing, row
 from data.reports.sections import cut, unwrapped
@@ -43,7 +43,7 @@ Studies = dict[tuple[str, str], _Study]
 
 
 def holds(source: Source) -> bool:
-    folder = _folder(source)
+    folder = folder_of(source.path)
     if source.path != folder and not source.path.name.lower().startswith("mimic-cxr-"):
         return False
     layouts = ("files/p[0-9]*/p[0-9]*", "p[0-9]*/p[0-9]*", "p[0-9]*")
@@ -53,7 +53,7 @@ def holds(source: Source) -> bool:
 
 def read(source: Source) -> Listing:
     advice = "put mimic-cxr-2.0.0-metadata.csv.gz beside the folder `files`"
-    return Listing(_rows(source), [_folder(source)], advice)
+    return Listing(_rows(source), [folder_of(source.path)], advice)
 
 
 def views(folders: Iterable[Path], encoding: str | None) -> dict[str, str]:
@@ -61,12 +61,8 @@ def views(folders: Iterable[Path], encoding: str | None) -> dict[str, str]:
     return {cells["dicomid"]: _view(cells) for cells in _table(_METADATA, folders, encoding)}
 
 
-def _folder(source: Source) -> Path:
-    return source.path if source.path.is_dir() else source.path.parent
-
-
 def _rows(source: Source) -> Iterator[Row]:
-    folder = _folder(source)
+    folder = folder_of(source.path)
     roots = [folder, *filter(None, [source.images])]
     near = [*roots, *(up for root in roots for up in _levels_above(root))]
     studies = _walk(folder, source)
@@ -177,10 +173,6 @@ def _view(cells: dict[str, str]) -> str:
 def _view_in_header(path: str) -> str:
     if not path.lower().endswith(".dcm"):
         return UNKNOWN_VIEW
-    import pydicom
+    from data.images import dicom  # pydicom is slow to import
 
-    try:
-        header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["ViewPosition"])
-        return str(header.get("ViewPosition") or UNKNOWN_VIEW)
-    except Exception:  # the image reader names the damage
-        return UNKNOWN_VIEW
+    return dicom.view_position(path) or UNKNOWN_VIEW

@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from data.archives import tar_members
-from data.browsing import head, named
+from data.browsing import folder_of, head, named
 from data.dataset import Source
 from data.reports import indiana
 from data.reports.listing import UNKNOWN_VIEW, Listing, row
@@ -30,7 +30,7 @@ def holds(source: Source) -> bool:
 
 
 def read(source: Source) -> Listing:
-    folder = source.path if source.path.is_dir() else source.path.parent
+    folder = folder_of(source.path)
     near = [folder, *(above for above in folder.parents[:2] if os.access(above, os.R_OK))]
     views = indiana.views(near[:2], source.encoding)
     documents = _documents(source)

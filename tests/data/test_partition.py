@@ -99,10 +99,10 @@ def test_as_many_silos_as_patients_and_no_more():
 
 
 def test_cells_become_names_that_suit_folders():
-    cells = ["St. Mary's", " st.  MARY'S", "../x", "Target", "", "a/b", "a:b"]
-    whole = patients(7, hospital=lambda patient, image: cells[patient])
+    cells = ["St. Mary's", " st.  MARY'S", "../x", "Target", "", "a/b", "a:b", "é", "e\u0301"]
+    whole = patients(9, hospital=lambda patient, image: cells[patient])
     parts = split_into_silos(whole, None, Split(method="column", column="hospital"))
-    assert set(parts) == {"st. mary-s", "x", "target-2", "unknown", "a-b", "a-b-2"}
+    assert set(parts) == {"st. mary-s", "x", "target-2", "unknown", "a-b", "a-b-2", "é"}
     with pytest.raises(UserError, match="did you mean 'hospital'"):
         split_into_silos(whole, None, Split(method="column", column="hospitl"))
 

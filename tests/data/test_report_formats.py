@@ -2,8 +2,10 @@ import csv
 import json
 import re
 import shutil
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from data.dataset import Source
@@ -11,6 +13,7 @@ from data.reports import read_reports, recognise
 from data.reports.sections import cut, unwrapped
 from fedsilo_core.errors import UserError
 from server_app.experiment_file import load_experiment
+from tests.support.dicoms import write_dicom
 from tests.support.report_files import WRITERS, Study, put, random_studies, write_mimic, write_r2gen
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples/captioning").glob("*.toml"))
@@ -114,16 +117,16 @@ def test_mimics_images_and_reports_may_lie_apart(tmp_path):
         read(tmp_path / "jpg")
 
 
-def test_mimics_dicom_files_give_their_own_view(tmp_path):
-    pydicom = pytest.importorskip("pydicom")
+def test_mimics_dicom_files_give_their_own_view_and_tell_no_other_tag(tmp_path):
     put(tmp_path / "files/p10/p1/s1.txt", "FINDINGS: Clear.")
-    image = pydicom.Dataset()
-    image.file_meta = pydicom.dataset.FileMetaDataset()
-    image.SOPClassUID, image.SOPInstanceUID = pydicom.uid.SecondaryCaptureImageStorage, "1.2"
-    image.set_pixel_data(pytest.importorskip("numpy").eye(8, dtype="u1"), "MONOCHROME2", 8)
-    for name, image.ViewPosition in {"a": "LL", "b": "AP"}.items():
-        image.save_as(put(tmp_path / f"files/p10/p1/s1/{name}.dcm"), enforce_file_format=True)
-    assert [sample.path.name for sample in read(tmp_path).samples] == ["b.dcm"]
+    for name, view in {"a": "LL", "b": "AP"}.items():
+        path = put(tmp_path / f"files/p10/p1/s1/{name}.dcm")
+        write_dicom(path, np.eye(8, dtype="u1"), ViewPosition=view, SpecificCharacterSet="GB18030")
+        path.write_bytes(path.read_bytes().replace(b"GB18030 ", b"Roe^Jane"))
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        assert [sample.path.name for sample in read(tmp_path).samples] == ["b.dcm"]
+    assert not warned
 
 
 def test_a_damaged_report_is_skipped_and_named_even_under_a_filter(tmp_path):
@@ -163,12 +166,8 @@ def test_each_example_resolves_on_data_laid_out_as_downloaded(tmp_path):
     for example in EXAMPLES:
         experiment = load_experiment(shutil.copy(example, tmp_path), {}, tmp_path / "run")
         assert list(experiment.sites) == ["site-1", "site-2"]
-        assert [s.group for s in read_reports(experiment.target.test).samples] == [
-            "3",
-            "6",
-            "9",
-            "12",
-        ]
+        tested = read_reports(experiment.target.test).samples
+        assert [sample.group for sample in tested] == ["3", "6", "9", "12"]
 
 
 def accounted_for(dataset):

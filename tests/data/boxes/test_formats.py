@@ -284,7 +284,9 @@ def test_yolos_keypoints_are_no_polygon(tmp_path):
     assert boxes_of(read(path).samples[0]) == [("car", A, False)]
 
 
-@pytest.mark.parametrize("splits", [("train2017", "val2017"), ("Training", "validation")])
+@pytest.mark.parametrize(
+    "splits", [("train", "val"), ("train2017", "val2017"), ("Training", "validation")]
+)
 def test_yolo_splits_are_never_mixed_and_images_without_labels_are_counted(tmp_path, splits):
     write_yolo(tmp_path, ONE_CAR)
     for kind in ("images", "labels"):

@@ -131,11 +131,8 @@ def test_a_bad_yolo_line_is_named(tmp_path, lines, cause):
         read(yolo(tmp_path, lines=lines))
 
 
-def test_yolo_splits_are_never_mixed_and_lost_labels_are_not_read_as_background(tmp_path):
+def test_yolos_lost_labels_are_not_read_as_background(tmp_path):
     folder = yolo(tmp_path)
-    picture(tmp_path / "images/val/b.jpg")
-    with pytest.raises(UserError, match="holds the splits train, val"):
-        read(tmp_path)
     (tmp_path / "labels").rename(tmp_path / "elsewhere")
     with pytest.raises(UserError, match="no image has a label file"):
         read(folder)
