@@ -7,12 +7,12 @@ The rules were written on the even-numbered reports, so the odd ones are the tes
 
 import re
 import sys
-import tarfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
+from data.dataset import Source
+from data.reports import open_i
 from models.captioner.text.labeller import is_normal, label
 from models.captioner.text.tokenizer import ReportTokenizer, default_tokenizer
 
@@ -45,6 +45,10 @@ class Report:
     terms: tuple[str, ...]
 
     @property
+    def indexed(self) -> bool:
+        return self.terms != ("No Indexing",)
+
+    @property
     def truth(self) -> set[str]:
         return {n for n, h in HEADINGS.items() if any(re.match(h, term) for term in self.terms)}
 
@@ -55,21 +59,17 @@ class Report:
 
 def read_collection(archive: Path) -> list[Report]:
     """Those with text."""
-    reports = []
-    with tarfile.open(archive) as files:
-        for member in files:
-            if member.name.endswith(".xml") and (file := files.extractfile(member)):
-                root = ElementTree.parse(file).getroot()
-                sections = (f".//AbstractText[@Label='{s}']" for s in ("FINDINGS", "IMPRESSION"))
-                text = " ".join(root.findtext(section) or "" for section in sections).strip()
-                terms = tuple((term.text or "").strip() for term in root.iterfind("MeSH/major"))
-                reports.append(Report(int(Path(member.name).stem), text, terms))
-    return [report for report in reports if report.text]
+    studies = {row.cells["study"]: row.cells for row in open_i.read(Source(path=archive)).rows}
+    return [
+        Report(int(number), text, tuple(cells["mesh"].split(";")))
+        for number, cells in studies.items()
+        if (text := f"{cells['findings']} {cells['impression']}".strip())
+    ]
 
 
 def half(reports: Iterable[Report], *, odd: bool) -> list[Report]:
     """Without the reports that were never indexed."""
-    return [r for r in reports if r.number % 2 == odd and r.terms != ("No Indexing",)]
+    return [r for r in reports if r.number % 2 == odd and r.indexed]
 
 
 def agreement(reports: Sequence[Report]) -> dict[str, dict[str, float]]:
