@@ -41,8 +41,9 @@ class CaptionerLearner(Learner):
         self._keep_bank_fresh()
         tokens = model.encode(augment(model.pixels(batch.images), self.training.augment))
         reports = [sample.report for sample in batch.samples]
-        ids = to_device(self._ids(reports), tokens.device)
-        logits = model.decoder(ids[:, :-1], model.read(tokens, self._normals(batch.images)))
+        ids = self._ids(reports)
+        state = model.read(tokens, self._normals(batch.images))
+        logits = model.decoder(to_device(ids[:, :-1], tokens.device), state)
         losses = {"report": self._report_loss(logits, ids[:, 1:])}
         if model.findings is not None:
             losses["findings"] = self._finding_loss(model.findings(tokens), reports)
@@ -55,14 +56,31 @@ class CaptionerLearner(Learner):
         self._bank_age += 1
 
     def _report_loss(self, logits: Tensor, following: Tensor) -> Tensor:
+        """`following` [B, T] is on the CPU."""
         size = self.tokenizer.size
-        return F.cross_entropy(
+        losses = F.cross_entropy(
             logits.flatten(0, 1).float(),
-            following.flatten(),
-            ignore_index=self.tokenizer.pad,
+            to_device(following.flatten(), logits.device),
+            reduction="none",
             # PyTorch gives the true token a part of the smoothing, and the paper does not.
             label_smoothing=min(self.training.label_smoothing * size / (size - 1), 1),
         )
+        weights = (following != self.tokenizer.pad).float()
+        if self.training.finding_weight != 1:
+            weights *= torch.tensor([self._emphasis(row) for row in following.tolist()])
+        return (losses * to_device(weights.flatten() / weights.sum(), logits.device)).sum()
+
+    def _emphasis(self, ids: list[int]) -> list[float]:
+        """A weight for each token. Findings are worded in many ways and their absence in few, so
+        without one the likeliest report is a normal one, even where a finding is all but sure.
+        """
+        weights: list[float] = []
+        for end, token in enumerate(ids, 1):
+            if token in self.tokenizer.sentence_ends or end == len(ids):
+                sentence = ids[len(weights) : end]
+                states = self._label(self.tokenizer.decode(sentence))
+                weights += [self.training.finding_weight if states else 1.0] * len(sentence)
+        return weights
 
     def _finding_loss(self, logits: Tensor, reports: Sequence[str]) -> Tensor:
         stated = torch.tensor([[name in self._label(r) for name in FINDINGS] for r in reports])

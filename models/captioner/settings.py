@@ -93,6 +93,8 @@ class CaptionerTraining(TrainingSettings):
     backbone_rate: Positive = 0.1
     """The backbone's multiple of the learning rate. Weight decay acts on the backbone alone."""
     label_smoothing: Share = 0.1
+    finding_weight: Positive = 1.0
+    """In the report loss, of a sentence that states a finding against one that does not."""
     augment: Share = 0.5
     """The strength of random changes of framing and tone."""
     stand_in_share: Annotated[Share, Field(gt=0)] = 0.5

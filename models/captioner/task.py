@@ -132,8 +132,12 @@ class Captioning(Task):
                 f"{cut} of {len(train.samples)} reports are longer than model.max-tokens "
                 f"({self.settings.max_tokens}): training reads only their start"
             )
-        if self.settings.finding_loss and not are_english([s.report for s in train.samples]):
-            notes.append("model.finding-loss misreads reports that are not in English: set it to 0")
+        cures = ["model.finding-loss to 0"] * bool(self.settings.finding_loss)
+        cures += ["training.finding-weight to 1"] * (self.training.finding_weight != 1)
+        if cures and not are_english([sample.report for sample in train.samples]):
+            notes.append(
+                f"the labeller misreads reports that are not in English: set {' and '.join(cures)}"
+            )
         return notes
 
     def _count_too_long(self, dataset: Dataset[ReportSample]) -> int:

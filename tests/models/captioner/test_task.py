@@ -218,11 +218,15 @@ def test_a_site_without_normals_trains_on_the_stand_in_and_says_so(
     assert gradients(task, site)[0].contrast.stand_in.grad.any()
 
 
-def test_the_loss_smooths_labels_as_published_and_skips_padding(make_captioning, clinic):
+@pytest.mark.parametrize("weight", [1.0, 5.0])
+def test_the_loss_smooths_labels_skips_padding_and_weighs_findings(make_captioning, clinic, weight):
     settings = {"normals": "none", "live-statistics": False}
-    task = make_captioning(settings, {"label-smoothing": 0.1, "augment": 0.0})
+    training = {"label-smoothing": 0.1, "augment": 0.0, "finding-weight": weight}
+    task = make_captioning(settings, training)
     model, (train, _) = task.build(), task.read_site(clinic)
-    samples = [train.samples[0], replace(train.samples[1], report="Effusion. " * 20)]
+    too_long = "No nodule. Small effusion. " * 20
+    samples = [train.samples[0], replace(train.samples[1], report=too_long)]
+    weights = torch.tensor([1] * 5 + [1, 1, 1, weight, weight, weight] * 2 + [1] * 4)
     tokenizer, terms = task.tokenizer, []
     for sample in samples:
         ids = torch.tensor([tokenizer.start, *tokenizer.encode(sample.report), tokenizer.stop][:17])
@@ -232,7 +236,16 @@ def test_the_loss_smooths_labels_as_published_and_skips_padding(make_captioning,
 
     forward = task.learner(model, train, {}).forward(batch_of(task, samples), 0)
 
-    torch.testing.assert_close(forward.losses["report"], torch.cat(terms).mean())
+    torch.testing.assert_close(forward.losses["report"], torch.cat(terms) @ weights / weights.sum())
+
+
+def test_a_site_is_told_which_settings_need_english(make_captioning, clinic):
+    task = make_captioning(training={"finding-weight": 5.0})
+    train, _ = task.read_site(clinic)
+    assert task.training_notes(train) == []
+    train.samples = [replace(sample, report="Kein Erguss.") for sample in train.samples]
+    (note,) = task.training_notes(train)
+    assert note.endswith("set model.finding-loss to 0 and training.finding-weight to 1")
 
 
 def test_the_finding_loss_teaches_what_the_reports_state(overfitted):
