@@ -3,18 +3,18 @@
 import atexit
 import contextlib
 import functools
-import logging
 import shutil
 import threading
 from collections.abc import Mapping
 
 from pycocoevalcap.meteor.meteor import Meteor
 
+from fedsilo_core.logs import log
+
 START_SECONDS = 120.0
 SECONDS_A_REPORT = 0.1
 Captions = Mapping[int, list[str]]
 
-_log = logging.getLogger("fedsilo")
 _turn = threading.Lock()
 
 
@@ -38,7 +38,7 @@ def _java() -> _Java:
 
 @functools.cache
 def _warn_once(reason: str) -> None:
-    _log.warning("METEOR is left out: %s", reason)
+    log.warning("METEOR is left out: %s", reason)
 
 
 def meteor(true: Captions, generated: Captions) -> float | None:

@@ -116,6 +116,7 @@ def test_a_report_goes_on_after_one_repeated_sentence():
         ("No effusion. Small heart. no  effusion.", "No effusion. Small heart."),
         ("No effusion. Small heart. No eff", "No effusion. Small heart."),
         ("No effusion. Small hea", "No effusion. Small hea"),
+        ("1. No effusion. 2.", "1. No effusion."),
         ("Nodule of 1.5 cm. Nodule of 2.5 cm.", "Nodule of 1.5 cm. Nodule of 2.5 cm."),
         (" Clear\r\nlungs.\x1b . \ufffd", "Clear lungs."),
         ("흉수 없음. 흉수 없음. 심비대.", "흉수 없음. 심비대."),
