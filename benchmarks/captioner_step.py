@@ -69,9 +69,7 @@ def step_rows(preset: str, timer: Timer) -> Iterator[Row]:
 
     def update(loss: Tensor) -> None:
         loss.backward()
-        training.clip([p for p in model.parameters() if p.requires_grad])
-        optimizer.step()
-        optimizer.zero_grad()
+        training.take_step(optimizer, 1.0)
 
     def our_step() -> None:
         with autocast(timer.device, training.precision):

@@ -78,7 +78,7 @@ def workspace(
     return Workspace(task, model, task.roles(model), [], 0, batch, steps, precision)
 
 
-def train(work: Workspace, each_step: Callable[[], object] = lambda: None) -> None:
+def train(work: Workspace, each_step: Callable[[int], object] = lambda _: None) -> None:
     count, side = work.batch_size * work.local_steps, work.task.spec.model["short-side"]
     with tempfile.TemporaryDirectory() as folder:
         samples = write_samples(Path(folder), 2 * count, side)
@@ -92,7 +92,7 @@ def our_seconds(timer: Timer, batch: int, side: int, repeats: int) -> float:
     """The median from one step's gradients to the next's. A last step keeps decoding going."""
     marks: list[float] = []
 
-    def mark() -> None:
+    def mark(step: int) -> None:
         if timer.device.type == "cuda":
             torch.cuda.synchronize()
         marks.append(timer.clock())

@@ -53,27 +53,21 @@ class BareLoop:
     def train(self, steps: range, start: Tensors) -> float:
         """Seconds."""
         work, training, started = self.work, self.work.task.training, time.perf_counter()
-        parameters = list(work.parameters().values())
         for silo in self.silos:
             load_tensors(work.model, start)
             optimizer = training.make_optimizer(work.task.parameter_groups(work.model))
-            rates = [group["lr"] for group in optimizer.param_groups]
             with work.autocast():
                 learner = work.task.learner(work.model.train(), silo.train, {})
             samples = silo.train.samples
             for step, batch in batches(work, silo.name, samples, steps, learner.wants_target):
                 torch.manual_seed(derive_seed(work.seed, silo.name, step, "task"))
-                optimizer.zero_grad()
                 for part in batch.split(training.micro_batch or work.batch_size):
                     with work.autocast():
                         losses = learner.forward(part, step).losses
                     torch.stack([loss.float() for loss in losses.values()]).sum().backward()
-                training.clip(parameters)
-                for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                    group["lr"] = rate * training.rate_factor(step)
-                optimizer.step()
+                training.take_step(optimizer, training.rate_factor(step))
                 learner.after_step(step)
-        parameters[0].sum().item()  # waits for a GPU
+        next(work.model.parameters()).sum().item()  # waits for a GPU
         return time.perf_counter() - started
 
     def decode(self, steps: range) -> None:

@@ -62,9 +62,9 @@ def train_round(
     training = work.task.training
     if training.robust_budget:
         learner = RobustLearner(learner, work.model, training)
-    optimizer = training.make_optimizer([*work.task.parameter_groups(work.model), *half.begin()])
-    rates = [group["lr"] for group in optimizer.param_groups]
-    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    half.begin()
+    optimizer = training.make_optimizer(work.task.parameter_groups(work.model))
+    optimizer.zero_grad()  # a failed round may have left gradients
     steps = range((round_number - 1) * work.local_steps, round_number * work.local_steps)
     losses, last_read = LossLog(), -math.inf
 
@@ -76,7 +76,6 @@ def train_round(
         torch.manual_seed(derive_seed(work.seed, site, step, "strategy"))
         batch = half.images(batch)
         torch.manual_seed(derive_seed(work.seed, site, step, "task"))
-        optimizer.zero_grad()
         for part in batch.split(training.micro_batch or work.batch_size):
             with work.autocast():
                 forward = learner.forward(part, step)
@@ -85,17 +84,12 @@ def train_round(
             terms = {name: loss * share for name, loss in terms.items()}
             torch.stack([loss.float() for loss in terms.values()]).sum().backward()
             losses.add(step, terms)
-        half.gradients()
-        if any(parameter.grad is not None for parameter in parameters):
-            training.clip(parameters)
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * training.rate_factor(step)
-            optimizer.step()
+        half.gradients(step)
+        training.take_step(optimizer, training.rate_factor(step))
         learner.after_step(step)
         if step == steps[-1] or time.monotonic() > last_read + _SECONDS_BETWEEN_READS:
             progress(step + 1 - steps[0], losses.read())
             last_read = time.monotonic()
-    optimizer.zero_grad()
     _require_finite(work.model, steps[-1])
     return losses.means()
 

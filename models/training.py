@@ -1,23 +1,31 @@
 """The optimiser and its schedule: the part of `[training]` that all tasks share."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
 
 from fedsilo_core.hardware import Precision
 from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share
+from models.muon import Muon
+
+Optimizer = Literal["sgd", "adamw", "radam", "muon"]
+Decay = Literal["none", "cosine", "late", "inverse-sqrt"]
+_FLOOR = 0.05  # lets a run that is extended past its schedule go on learning
+_COOL_DOWN = 0.3
 
 
 class TrainingSettings(Settings):
-    optimizer: Literal["sgd", "adamw", "radam"] = "adamw"
+    optimizer: Optimizer = "adamw"
     learning_rate: Positive = 1e-3
+    backbone_rate: Positive = 1.0
+    """The backbone's multiple of the learning rate."""
     momentum: Share = 0.9
     weight_decay: NonNegative = 1e-4
     warm_up: Share = 0.05
     """The share of the schedule over which the rate rises."""
-    decay: Literal["none", "cosine", "inverse-sqrt"] = "cosine"
+    decay: Decay = "cosine"
     clip_norm: NonNegative = 10.0
     """The limit of the gradient's global norm; 0 for none."""
     clip_value: NonNegative = 0.0
@@ -47,17 +55,12 @@ class TrainingSettings(Settings):
             return (step + 1) / warm_up
         if self.decay == "inverse-sqrt":
             return math.sqrt(warm_up / (step + 1))
+        done = min((step - warm_up) / max(self.steps(1) - warm_up, 1), 1)
         if self.decay == "cosine":
-            done = min((step - warm_up) / max(self.steps(1) - warm_up, 1), 1)
-            # The floor lets a run that is extended past its schedule go on learning.
-            return 0.05 + 0.95 * (1 + math.cos(math.pi * done)) / 2
+            return _FLOOR + (1 - _FLOOR) * (1 + math.cos(math.pi * done)) / 2
+        if self.decay == "late":
+            return _FLOOR + (1 - _FLOOR) * min((1 - done) / _COOL_DOWN, 1)
         return 1.0
-
-    def clip(self, parameters: Sequence[torch.Tensor]) -> None:
-        if self.clip_norm:
-            torch.nn.utils.clip_grad_norm_(parameters, self.clip_norm, foreach=True)
-        if self.clip_value:
-            torch.nn.utils.clip_grad_value_(parameters, self.clip_value, foreach=True)
 
     def make_optimizer(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
         """A group may set its own `lr` and `weight_decay`."""
@@ -67,4 +70,21 @@ class TrainingSettings(Settings):
         shared |= {"betas": (self.momentum, 0.98), "eps": 1e-9}
         if self.optimizer == "radam":
             return torch.optim.RAdam(groups, foreach=True, **shared)
+        if self.optimizer == "muon":
+            return Muon(groups, self.precision, fused=True, **shared)
         return torch.optim.AdamW(groups, fused=True, **shared)
+
+    def take_step(self, optimizer: torch.optim.Optimizer, rate_factor: float) -> None:
+        """Clip the gradients, step at that multiple of each group's rate, and clear them."""
+        groups = optimizer.param_groups
+        parameters = [p for group in groups for p in group["params"] if p.grad is not None]
+        if not parameters:
+            return
+        if self.clip_norm:
+            torch.nn.utils.clip_grad_norm_(parameters, self.clip_norm, foreach=True)
+        if self.clip_value:
+            torch.nn.utils.clip_grad_value_(parameters, self.clip_value, foreach=True)
+        for group in groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * rate_factor
+        optimizer.step()
+        optimizer.zero_grad()

@@ -1,6 +1,6 @@
 """What a strategy is: options, a server half and a site half, which share no memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Protocol
@@ -149,12 +149,11 @@ class SiteHalf:
 
     @classmethod
     def local_keys(cls, roles: Mapping[str, Role]) -> set[str]:
-        """Tensors of which the site keeps its own. They are left out of its reply."""
+        """Tensors of which the site keeps its own. Only `finish` can add them to a reply."""
         return set()
 
-    def begin(self) -> Iterable[dict[str, Any]]:
-        """The model holds the round's weights. Returns further groups for the optimiser."""
-        return []
+    def begin(self) -> None:
+        """The model holds the round's weights."""
 
     def images(self, batch: Batch) -> Batch:
         """Once a step, before the task's own augmentation."""
@@ -164,7 +163,7 @@ class SiteHalf:
         """Named terms for each micro-batch, under autocast."""
         return {}
 
-    def gradients(self) -> None:
+    def gradients(self, step: int) -> None:
         """Once a step, when the gradients are complete and not yet clipped."""
 
     def finish(self, reply: Groups) -> Groups:

@@ -57,8 +57,6 @@ class Distill(Strategy):
             steps = math.ceil(work.local_steps / 2)
         optimizer = training.make_optimizer(work.task.parameter_groups(student))
         factor = self.options.rate * work.rate_factor(number)
-        rates = [group["lr"] * factor for group in optimizer.param_groups]
-        parameters = list(work.parameters().values())
         count = min(work.batch_size, len(work.target))
         for step in range(steps):
             torch.manual_seed(derive_seed(work.seed, "distill", number, step))
@@ -66,9 +64,5 @@ class Distill(Strategy):
                 with work.autocast():
                     loss = cast(Distils, work.task).distillation_loss(student, teachers, images)
                 (loss * len(images) / count).backward()
-            training.clip(parameters)
             # Up, since a fresh optimiser's first steps are blind, and down, to settle.
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * math.sin(math.pi * (step + 1) / (steps + 1))
-            optimizer.step()
-            optimizer.zero_grad()
+            training.take_step(optimizer, factor * math.sin(math.pi * (step + 1) / (steps + 1)))

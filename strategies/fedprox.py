@@ -9,12 +9,11 @@ from strategies.fedavg import FedAvg
 
 
 class ProximalSite(SiteHalf):
-    def begin(self) -> list:
+    def begin(self) -> None:
         self._starts = [(p, p.detach().clone()) for p in self.work.parameters().values()]
-        return []
 
     @torch.no_grad()
-    def gradients(self) -> None:
+    def gradients(self, step: int) -> None:
         """The term's gradient, μ(θᵢ − θ), needs no graph."""
         for parameter, start in self._starts:
             if parameter.grad is not None:

@@ -17,12 +17,11 @@ from strategies.base import SiteHalf, Sites, State, Strategy
 class GradientSite(SiteHalf):
     """Takes the mean gradient of the round's batches, all at the global model."""
 
-    def begin(self) -> list:
+    def begin(self) -> None:
         self._parameters = self.work.parameters()
         self._mean = {key: torch.zeros_like(p) for key, p in self._parameters.items()}
-        return []
 
-    def gradients(self) -> None:
+    def gradients(self, step: int) -> None:
         for key, parameter in self._parameters.items():
             if parameter.grad is not None:
                 self._mean[key].add_(parameter.grad, alpha=1 / self.work.local_steps)
@@ -66,16 +65,14 @@ class FedSgd(Strategy):
             group | {"params": [copy_of[parameter] for parameter in group["params"]]}
             for group in work.task.parameter_groups(work.model)
         )
-        for group in optimizer.param_groups:
-            group["lr"] *= work.rate_factor(state.round)
         for key, tensor in tensors.items():
             tensor.grad = gradient[key]
-            optimizer.state[tensor] = {name: by[key].clone() for name, by in state.memory.items()}
-        training.clip([tensors[key] for key in work.trainable])
-        optimizer.step()
+            optimizer.state[tensor] = {
+                name: by[key].clone() for name, by in state.memory.items() if key in by
+            }
+        training.take_step(optimizer, work.rate_factor(state.round))
         memory: Groups = defaultdict(dict)
         for key, tensor in tensors.items():
-            tensor.grad = None
             for name, value in optimizer.state[tensor].items():
                 memory[name][key] = value
         return tensors, memory

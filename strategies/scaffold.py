@@ -10,34 +10,28 @@ lasting bias. Variates are in units of the base learning rate, so η is the sche
 
 import torch
 from pydantic import Field
-from torch import Tensor
 
 from fedsilo_core.settings import Share
 from fedsilo_core.wire import Groups
-from models.task import Batch, Forward
 from strategies.averaging import means_of
 from strategies.base import SiteHalf, Sites, State, Strategy
 
 
 class CorrectedSite(SiteHalf):
-    def begin(self) -> list:
+    def begin(self) -> None:
         self._parameters, shared = self.work.parameters(), self.received.get("variate", {})
         self._corrections = {
             key: (self.options.strength * (shared[key] - own)).to(self.work.device)
             for key, own in self.memory.items()
         }
-        self._rate = self._summed_rates = 0.0
-        return []
-
-    def extra_loss(self, forward: Forward, batch: Batch, step: int) -> dict[str, Tensor]:
-        self._rate = self.work.task.training.rate_factor(step)
-        return {}
+        self._summed_rates = 0.0
 
     @torch.no_grad()
-    def gradients(self) -> None:
-        self._summed_rates += self._rate
+    def gradients(self, step: int) -> None:
+        rate = self.work.task.training.rate_factor(step)
+        self._summed_rates += rate
         for key, correction in self._corrections.items():
-            self._parameters[key].sub_(correction, alpha=self._rate)
+            self._parameters[key].sub_(correction, alpha=rate)
 
     def finish(self, reply: Groups) -> Groups:
         start, end = self.received["model"], reply["model"]

@@ -91,7 +91,7 @@ class CaptionerTraining(TrainingSettings):
     learning_rate: Positive = 5e-4
     clip_norm: NonNegative = 1.0
     backbone_rate: Positive = 0.1
-    """The backbone's multiple of the learning rate. Weight decay acts on the backbone alone."""
+    """Weight decay acts on the backbone alone."""
     label_smoothing: Share = 0.1
     finding_weight: Positive = 1.0
     """In the report loss, of a sentence that states a finding against one that does not."""

@@ -18,10 +18,9 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class AdversarialSite(SiteHalf):
-    def begin(self) -> list:
+    def begin(self) -> None:
         self.wants_target = bool(self.options.alignment)
         self._networks: Any = nn.ModuleDict()
-        return []
 
     def extra_loss(self, forward: Forward, batch: Batch, step: int) -> dict[str, Tensor]:
         options, work = self.options, self.work
@@ -39,7 +38,7 @@ class AdversarialSite(SiteHalf):
         ramp = math.tanh(5 * (step + 1) / work.task.training.steps(1))
         return {f"fada_{name}": ramp * term for name, term in terms.items()}
 
-    def gradients(self) -> None:
+    def gradients(self, step: int) -> None:
         if "disentanglement" in self._networks:
             self._networks["disentanglement"].step()
 

@@ -36,7 +36,7 @@ class CountingHalf(SiteHalf):
         self.memory["images"] += 1
         return batch
 
-    def gradients(self):
+    def gradients(self, step):
         self.memory["gradients"] += 1
 
 

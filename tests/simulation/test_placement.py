@@ -39,7 +39,7 @@ from fedsilo import SiteHalf
 from strategies.registry import strategy_class
 
 class Half(SiteHalf):
-    def gradients(self):
+    def gradients(self, step):
         seen = [os.environ.get("CUDA_VISIBLE_DEVICES"), torch.get_num_threads(), os.getsid(0)]
         with open(os.path.join(FOLDER, f"{os.getpid()}.seen"), "w") as file:
             json.dump(seen, file)
