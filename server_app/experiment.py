@@ -61,6 +61,8 @@ class Exchange(Settings):
 class Report(Settings):
     """What is measured for the report. None of it changes the trained model."""
 
+    score_every: Count = 1
+    """Rounds from one scoring to the next. The last round is always scored."""
     local_models: StrictBool = False
     """Score every site's student and teacher on `target.test` after each round."""
     cross_site: StrictBool | None = None
@@ -134,6 +136,10 @@ class Experiment(Settings):
         affordable = 1 < len(self.training_sites) <= MOST_SITES_CROSS_SCORED
         affordable &= not self.deployed_sites  # real sites would have to show their own models
         return affordable if self.report.cross_site is None else self.report.cross_site
+
+    def scores_round(self, number: int) -> bool:
+        is_needed = number == self.rounds or self.export == "best"
+        return is_needed or number % self.report.score_every == 0
 
     @property
     def quorum(self) -> int:

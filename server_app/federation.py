@@ -66,7 +66,8 @@ class Federation:
 
     def _play(self, number: int) -> None:
         state, sites = self._train(number)
-        scores = self._score(sites, state.model, final=False)
+        is_due = self.experiment.scores_round(number)
+        scores = self._score(sites, state.model, final=False) if is_due else {}
         rows = dict(sites.rows)
         if TARGET in scores:
             rows[TARGET] = {"round": number, "site": TARGET}
@@ -192,9 +193,11 @@ class Federation:
         number = chosen.state.round
         rows = [row for row in chosen.history if row["round"] == number]
         personal = self.opening.strategy.Site.local_keys(self.work.roles)
-        if self.task.has_final_scores or personal or any("unscored" in row for row in rows):
+        known = {row["site"]: row["scores"] for row in rows if "scores" in row}
+        is_whole = known and not any("unscored" in row for row in rows)
+        if self.task.has_final_scores or personal or not is_whole:
             return self._score(self.opening.sites(number, []), chosen.state.model, final=True)
-        return {row["site"]: row["scores"] for row in rows if "scores" in row}
+        return known
 
     def _save(self, name: str, checkpoint: Checkpoint) -> None:
         origin = f"the global model (the sites' students) after round {checkpoint.state.round}"

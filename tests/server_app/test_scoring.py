@@ -89,3 +89,12 @@ def test_many_sites_are_not_scored_across_unless_asked(detection_experiment, tmp
     assert few.scores_across_sites
     assert not many.scores_across_sites
     assert many.changed({"report": {"cross-site": True}}).scores_across_sites
+
+
+@pytest.mark.parametrize(("export", "rounds"), [("last", {2, 3}), ("best", {1, 2, 3})])
+def test_rounds_can_go_unscored(export, rounds, fingerprints, detection_experiment, tmp_path):
+    settings = {"rounds": 3, "report.score-every": 2, "export": export}
+    run = fedsilo.run(detection_experiment, tmp_path, settings, in_process=True)
+    assert {row["round"] for row in metrics(run.folder) if "scores" in row} == rounds
+    assert set(run.final) == {*SITES, "target"}
+    assert "<svg" in (run.folder / "report.html").read_text()
