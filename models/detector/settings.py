@@ -5,13 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share, UserPath, Whole
-from models.training import TrainingSettings
-
-Zoom = Annotated[Share, Field(gt=0)]
+from models.training import Decay, Optimizer, TrainingSettings
 
 
 class DetectorSettings(Settings):
-    backbone: str = "resnet18.tv_in1k"
+    backbone: str = "convnext_atto.d2_in1k"
     pretrained: StrictBool = True
     weights: UserPath | None = None
     """A local file with the backbone's weights, instead of a download."""
@@ -27,18 +25,18 @@ class DetectorSettings(Settings):
     anchor_ratios: Annotated[tuple[Positive, ...], Field(min_length=1)] = (0.5, 1, 2)
     """Height over width."""
     adapt_anchors: StrictBool = False
-    head_width: Count = 512
+    head_width: Count = 256
     quick_heads: StrictBool = True
     """Norm layers, and a start that expects background: they learn in hundreds of steps."""
     region_weights: tuple[Positive, Positive] = (3.0, 1.5)
     """Of a region's centre and size offsets. Variances end at 1, so these must suit the errors."""
-    short_side: Count = 375
-    long_side: Count = 800
-    candidates: tuple[Count, Count] = (600, 600)
+    short_side: Count = 480
+    long_side: Count = 1024
+    candidates: tuple[Count, Count] = (600, 1200)
     """Anchors that enter NMS, in training and in prediction."""
-    proposals: tuple[Count, Count] = (150, 150)
+    proposals: tuple[Count, Count] = (150, 300)
     """Proposals that leave it."""
-    nms_iou: tuple[Share, Share] = (0.5, 0.4)
+    nms_iou: tuple[Share, Share] = (0.45, 0.45)
     """The overlap from which a detection is a duplicate: the teacher's, and in prediction."""
     detections: Count = 100
     min_probability: Share = 0.05
@@ -56,30 +54,40 @@ class DetectorSettings(Settings):
 
 
 class DetectorTraining(TrainingSettings):
-    learning_rate: Positive = 5e-4
-    momentum: Share = 0.7
+    optimizer: Optimizer = "muon"
+    learning_rate: Positive = 1.4e-3
+    momentum: Share = 0.8
     """Low, because the optimiser starts afresh in each short round."""
     warm_up: Share = 0.02
-    backbone_rate: Positive = 0.2
-    """The backbone's multiple of the learning rate."""
+    decay: Decay = "late"
+    backbone_rate: Positive = 0.5
     anchors_sampled: Count = 256
-    regions_sampled: Count = 128
+    regions_sampled: Count = 64
     balanced_sampling: StrictBool = True
     """Whether each class, and each of its objects, has the same chance among the positives."""
     anchor_iou: tuple[Share, Share] = (0.3, 0.5)
     """Anchors are negative below the first IoU, and positive from the second."""
     source_views: Literal["strong", "weak", "both"] = "strong"
-    zoom_out: Zoom = 0.7
-    """The smallest scale to which a labelled view is shrunk; 1 for none."""
-    target_zoom_out: Zoom = 0.7
+    zoom: tuple[Positive, Positive] = (0.6, 1.1)
+    """The least and the greatest scale of a training view."""
+    window: tuple[Whole, Whole] = (448, 256)
+    """The width and height to which a training view is cut; 0 for the image's own."""
+    colours: Share = 0.5
+    """The strength of a labelled view's colour changes; 1 is the published one."""
+    target_colours: Share = 1.0
+    blur: Share = 0.0
     solarise: Share = 0.0
-    burn_in: Share = 0.75
+    restyle: Share = 0.7
+    """With any adaptation: the probability that a labelled image borrows a target's colours."""
+    burn_in: Share = 0.5
     """The share of the schedule that is trained without the teacher."""
     teacher_span: Positive = 0.25
     """The EMA's time constant, as a share of the schedule."""
     keep_teacher: StrictBool = False
     """Whether a site's teacher lives on across rounds, or restarts from each global model."""
-    target_weight: NonNegative = 0.5
+    target_weight: NonNegative = 1.0
+    target_mask: Share = 0.5
+    """The share of the student's target view that is hidden."""
     target_background: StrictBool = True
     """Whether what the teacher does not detect is background, and what it doubts is ignored."""
     class_temperature: Positive = 0.5
@@ -97,6 +105,14 @@ class DetectorTraining(TrainingSettings):
         return 1 / max(self.steps(self.teacher_span), 1)
 
 
+_PUBLISHED_TEACHER = {
+    "window": [0, 0],
+    "colours": 1.0,
+    "blur": 0.5,
+    "restyle": 0.0,
+    "target-mask": 0.0,
+    "target-background": False,
+}
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "rounds": 10,
@@ -116,19 +132,19 @@ PRESETS: dict[str, dict[str, Any]] = {
             "candidates": [300, 150],
             "proposals": [60, 30],
             "detections": 20,
+            "nms-iou": [0.5, 0.4],
         },
         "training": {
+            **_PUBLISHED_TEACHER,
+            "optimizer": "adamw",
             "learning-rate": 3e-3,
+            "decay": "cosine",
             "momentum": 0.9,
             "warm-up": 0.05,
-            "burn-in": 0.5,
             "backbone-rate": 1.0,
             "anchors-sampled": 64,
             "regions-sampled": 32,
-            "zoom-out": 0.8,
-            "target-zoom-out": 0.8,
-            "target-weight": 1.0,
-            "target-background": False,
+            "zoom": [0.8, 1],
         },
     },
     "small": {"rounds": 8, "local-steps": 50, "batch-size": 2},
@@ -153,6 +169,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "nms-iou": [0.5, 0.5],
         },
         "training": {
+            **_PUBLISHED_TEACHER,
             "optimizer": "sgd",
             "learning-rate": 0.016,
             "momentum": 0.9,
@@ -167,11 +184,8 @@ PRESETS: dict[str, dict[str, Any]] = {
             "balanced-sampling": False,
             "anchor-iou": [0.3, 0.7],
             "source-views": "both",
-            "zoom-out": 0.5,
-            "target-zoom-out": 0.5,
+            "zoom": [0.5, 1],
             "solarise": 0.2,
-            "target-weight": 1.0,
-            "target-background": False,
         },
     },
 }

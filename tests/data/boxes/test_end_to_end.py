@@ -52,10 +52,11 @@ with_ignored_regions = pytest.mark.parametrize(
 def test_an_ignored_region_is_never_trained_as_background(tmp_path, form, ignored):
     task, samples = tiny_task(), street(tmp_path, form, ignored)
     model = task.build()
-    seen = [views.plain(model, read_image(samples[0].path))]
+    image = read_image(samples[0].path)
+    seen = [views.plain(model, image)]
     scan = model.scan(views.paint(model, seen), training=True)
     inside = torch.tensor([50.0, 5, 90, 35]).expand_as(scan.proposals)
-    truth = views.truth_of(samples, seen)
+    truth = views.truth_of(samples, [image], seen)
     _, drawn = region_losses(model, scan._replace(proposals=inside), truth, task.training)
     assert set(drawn.labels.tolist()) - {PADDING} == ({0, 1} if ignored else {0, 1, model.classes})
 

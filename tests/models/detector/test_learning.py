@@ -39,7 +39,8 @@ def make_batch(boxes=((20, 30, 60, 50),), crowd=False):
 
 def scan_of(model, batch):
     seen = [views.plain(model, image) for image in batch.images]
-    return model.scan(views.paint(model, seen), training=True), views.truth_of(batch.samples, seen)
+    truth = views.truth_of(batch.samples, batch.images, seen)
+    return model.scan(views.paint(model, seen), training=True), truth
 
 
 @pytest.mark.parametrize(("classes", "count"), [(1, 43_867_035), (8, 43_931_610)])
@@ -210,18 +211,66 @@ def test_anchors_adapt_through_the_target_box_term_alone():
         assert (found is not None) == (name == "target_rpn_box")
 
 
+@pytest.mark.parametrize("window", [(0, 0), (80, 48), (500, 48)])
 @pytest.mark.parametrize("seed", range(6))
-def test_boxes_follow_flips_and_zooms(seed):
+def test_boxes_follow_flips_zooms_and_windows(seed, window):
     model = make_task().build()
     image = torch.zeros(3, 96, 128, dtype=torch.uint8)
     image[:, 20:50, 10:60] = 255
     sample = make_batch([(20, 40, 120, 100)]).samples[0]
     sample = BoxSample(**vars(sample) | {"width": 256, "height": 192})  # the file is twice as large
     torch.manual_seed(seed)
-    view = views.zoom_out(views.weak(model, image), 0.5)
+    view = views.zoomed(views.weak(model, image), (0.5, 1.4), window, views.boxes_in(sample, image))
+    assert view.size == {0: (128, 96), 80: (80, 48), 500: (128, 48)}[window[0]]
     white = views.paint(model, [view]).pixels[0, 0] > 200
     expected = ops.masks_to_boxes(white[None])[0] + torch.tensor([0, 0, 1, 1])
-    assert torch.allclose(views.truth_of([sample], [view]).boxes[0, 0], expected, atol=1.01)
+    truth = views.truth_of([sample], [image], [view])
+    assert torch.allclose(truth.boxes[0, 0], expected, atol=1.01)
+
+
+def test_a_window_holds_an_object_and_forgets_those_outside_it():
+    model, batch = make_task().build(), make_batch([(2, 2, 12, 12), (110, 80, 120, 90)])
+    sample, image, seen = batch.samples[0], batch.images[0], set()
+    for _ in range(20):
+        view = views.zoomed(views.weak(model, image), (1, 1), (40, 40), sample.boxes)
+        truth = views.truth_of([sample], [image], [view])
+        assert (truth.labels != PADDING).tolist() == truth.boxes.any(-1).tolist()
+        seen.add(tuple(truth.labels[0].tolist()))
+    assert seen == {(0, PADDING), (PADDING, 0)}
+
+
+@pytest.mark.parametrize("adaptation", ["unbiased-teacher", "probabilistic-teacher"])
+@pytest.mark.parametrize("shape", [(96, 128), (17, 300), (600, 700)])
+def test_small_takes_a_step_on_images_of_any_shape(adaptation, shape, device):
+    task = make_task(adaptation, "small", training={"window": [96, 64]})
+    model, batch = task.build().to(device), make_batch()
+    images = [torch.randint(256, (3, *shape), dtype=torch.uint8)]
+    optimizer = task.training.make_optimizer(task.parameter_groups(model))
+    before = model.proposal_head.hidden.weight.clone()
+    learner = task.learner(model, Dataset(), {})
+    sum(learner.forward(Batch(batch.samples[:1], images, images), 9).losses.values()).backward()
+    task.training.take_step(optimizer, 1.0)
+    assert all(p.isfinite().all() for p in model.parameters())
+    assert not torch.equal(before, model.proposal_head.hidden.weight)
+
+
+@pytest.mark.parametrize("adaptation", ["none", "probabilistic-teacher"])
+def test_adaptation_lends_the_targets_colours_from_the_first_step(adaptation):
+    task = make_task(adaptation, training={"restyle": 1.0, "source-views": "weak", "zoom": [1, 1]})
+    model, batch, passes = task.build(), make_batch(), []
+    model.backbone.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0]))
+    learner = task.learner(model, Dataset(), {})
+    learner.forward(Batch(batch.samples, batch.images, [i * 0 for i in batch.images]), 0)
+    [pixels] = passes
+    assert learner.wants_target(0) == (pixels.mean() < 110) == (adaptation != "none")
+
+
+def test_only_the_student_sees_the_target_masked():
+    task = make_task(training={"target-mask": 1.0})
+    model, passes = task.build(), []
+    model.backbone.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0]))
+    task.learner(model, Dataset(), {}).forward(make_batch(), 9)
+    assert [bool((pixels == model.backbone.mean).all()) for pixels in passes] == [0, 0, 1]
 
 
 def test_a_step_waits_for_the_gpu_only_in_nms(device, monkeypatch):
