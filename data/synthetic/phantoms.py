@@ -1,7 +1,7 @@
 """The synthetic chest data of `demo-captioning`: three hospitals and a target."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +54,7 @@ class Study:
     visit: int
     findings: tuple[Finding, ...]
     report: str
+    normal: bool
 
 
 def studies(hospital: str, split: str, count: int) -> Iterator[Study]:
@@ -64,15 +65,16 @@ def studies(hospital: str, split: str, count: int) -> Iterator[Study]:
         returns = number > 0 and rng.random() < _RETURNING_SHARE
         number, visit = (number, visit + 1) if returns else (number + 1, 1)
         findings = _findings(HOSPITALS[hospital], rng)
-        yield Study(f"{hospital}-{split}-{number:03}", visit, findings, write_report(findings, rng))
+        patient = f"{hospital}-{split}-{number:03}"
+        yield Study(patient, visit, findings, write_report(findings, rng), normal=not findings)
 
 
 def write_phantoms(folder: Path) -> None:
     """`SITE/{train,val}.csv` with their images, `target/test.csv` and `target/unlabelled/`."""
     for site in SITES:
         for split, count in _SITE_SPLITS.items():
-            _write_table(folder, site, split, count)
-    _write_table(folder, TARGET, "test", _TARGET_IMAGES)
+            write_table(folder, site, split, studies(site, split, count))
+    write_table(folder, TARGET, "test", studies(TARGET, "test", _TARGET_IMAGES))
     for study in studies(TARGET, "unlabelled", _TARGET_IMAGES):
         _write_image(folder, TARGET, "unlabelled", study)
 
@@ -93,11 +95,12 @@ def _findings(hospital: Hospital, rng: np.random.Generator) -> tuple[Finding, ..
     )
 
 
-def _write_table(folder: Path, hospital: str, split: str, count: int) -> None:
+def write_table(folder: Path, hospital: str, split: str, listed: Iterable[Study]) -> None:
+    """`HOSPITAL/SPLIT.csv`, with the images in `HOSPITAL/SPLIT/`."""
     rows = [("image", "patient", "normal", "report")]
-    for study in studies(hospital, split, count):
+    for study in listed:
         image = _write_image(folder, hospital, split, study)
-        rows.append((image, study.patient, "no" if study.findings else "yes", study.report))
+        rows.append((image, study.patient, "yes" if study.normal else "no", study.report))
     with (folder / hospital / f"{split}.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(rows)
 
