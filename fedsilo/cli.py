@@ -10,6 +10,7 @@ import typer
 
 from fedsilo.commands import check, deployment, explain, inference, training
 from fedsilo_core.errors import RunFailed, UserError
+from fedsilo_core.logs import PrintableFormat, printable
 
 app = typer.Typer(
     help="Federated detection and chest X-ray reporting on Flower.",
@@ -38,7 +39,9 @@ for command in (
 
 def main() -> None:
     gc.set_threshold(50_000)  # at the default of 700, collecting is a third of the imports' time
-    logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(PrintableFormat("warning: %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file name that is not valid text keeps its odd bytes, as escapes that JSON has too.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -46,5 +49,5 @@ def main() -> None:
     try:
         app()
     except (UserError, RunFailed) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}", keep="\n"), file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -14,7 +14,7 @@ from fedsilo.checking import check, print_check
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.keys import fingerprint, public_text
 from fedsilo_core.locks import held_alone
-from fedsilo_core.logs import log, logging_to
+from fedsilo_core.logs import PrintableFormat, log, logging_to
 from models.registry import make_task
 from server_app.coordinator import provisioning
 from server_app.coordinator.kit import CoordinatorKit
@@ -126,6 +126,6 @@ def _data_of(name: str | Path, chosen: Sequence[str], out: Path) -> dict[str, di
 def _timed_log() -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
     handler.setLevel(logging.INFO)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(PrintableFormat("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     with logging_to(handler):
         yield

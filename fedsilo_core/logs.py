@@ -10,12 +10,22 @@ TERMINAL_ONLY = {"terminal_only": True}
 """As the `extra` of a message that no file may keep."""
 
 
+def printable(text: str, keep: str = "") -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+class PrintableFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record), keep="\n")
+
+
 class LogFile(logging.FileHandler):
     """Stays silent on a full disk, which is reported by the write that matters."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, encoding="utf-8", errors="backslashreplace", delay=True)
-        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        super().__init__(path, encoding="utf-8", delay=True)
+        self.setFormatter(PrintableFormat("%(asctime)s %(levelname)s %(message)s"))
         self.addFilter(lambda record: not hasattr(record, "terminal_only"))
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -11,7 +11,7 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedsilo_core.errors import RunFailed, UserError
-from fedsilo_core.logs import log, logging_to
+from fedsilo_core.logs import PrintableFormat, log, logging_to
 from server_app.experiment_file import load_experiment
 from server_app.grid import GridTransport
 from server_app.jobs import Mailbox, Seat
@@ -57,6 +57,7 @@ def _run_bare(grid: Grid, name: str, out: str) -> None:
     """Relative paths start from the folder in which the SuperLink was first started."""
     handler = logging.StreamHandler(sys.stdout)
     handler.setLevel(logging.INFO)
+    handler.setFormatter(PrintableFormat())
     folder = RunFolder(Path(out).resolve() if out else new_run_path(name))
     with logging_to(handler):
         try:

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
+from fedsilo_core.logs import printable
+
 FRAMES_A_SECOND = 4
 _SECONDS_BETWEEN_LINES = 15
 _ANY_WIDTH = 10_000
@@ -50,13 +52,13 @@ class ProgressBar:
         if done > done_then:
             left = (now - started) / (done - done_then) * (1 - done)
             text += f"  {datetime.timedelta(seconds=round(left))} left"
-        self._bar.update(self._row, completed=done, description=text)
+        self._bar.update(self._row, completed=done, description=printable(text))
         if not self._console.is_terminal and now > self._last_line + _SECONDS_BETWEEN_LINES:
             self.say(text)
 
     def say(self, text: str, style: str | None = None) -> None:
         """A line that stays, above the bar."""
-        self._console.print(text, style=style)
+        self._console.print(printable(text, keep="\n"), style=style)
         self._last_line = time.monotonic()
 
 

@@ -4,6 +4,7 @@ from rich import box
 from rich.table import Table
 
 from fedsilo.checking.result import Check, CheckedSet
+from fedsilo_core.logs import printable
 from models import captioner
 from simulation.terminal import print_table
 
@@ -18,9 +19,9 @@ def print_check(found: Check) -> None:
     print_table(_counts(found))
     for one in found.sets:
         if lines := _remarks(one, with_boxes=len(_classes(found)) > _MOST_CLASS_COLUMNS):
-            print(_printable(one.name), *map(_printable, lines), sep="\n  ", end="\n\n")
+            print(printable(one.name), *map(printable, lines), sep="\n  ", end="\n\n")
     if found.sheet:
-        print(f"Look at the images and their labels in {_printable(str(found.sheet))}")
+        print(f"Look at the images and their labels in {printable(str(found.sheet))}")
 
 
 def _classes(found: Check) -> list[str]:
@@ -32,13 +33,13 @@ def _counts(found: Check) -> Table:
     of_reports = ["patients", "reports", "normal"] if found.task == captioner.TASK_NAME else []
     table = Table("site", "split", box=box.SIMPLE_HEAD, pad_edge=False)
     for name in ("images", *of_reports, *classes, "skipped", "problems"):
-        table.add_column(_printable(name), justify="right")
+        table.add_column(printable(name), justify="right")
     for one in found.sets:
         labelled = [one.dataset.counts.get(name) for name in of_reports]
         labelled += map(one.boxes.get, classes)
         counts = (one.images, *labelled, one.dataset.skipped, len(one.problems))
         cells = ("-" if count is None else f"{count:,}" for count in counts)
-        table.add_row(_printable(one.site), one.split, *cells)
+        table.add_row(printable(one.site), one.split, *cells)
     return table
 
 
@@ -50,8 +51,3 @@ def _remarks(one: CheckedSet, *, with_boxes: bool) -> list[str]:
     if with_boxes and one.boxes:
         lines.insert(0, "boxes: " + ", ".join(f"{name} {n:,}" for name, n in one.boxes.items()))
     return lines
-
-
-def _printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -29,3 +29,8 @@ def test_a_terminal_gets_a_bar_below_the_messages(monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert "[red]:smile:" in err.partition("a message")[2]
+
+
+def test_a_name_cannot_steer_the_terminal(capsys):
+    ProgressBar().say("skipped \x1b[2J.png\nand more")
+    assert capsys.readouterr().err == "skipped \\x1b[2J.png\nand more\n"
