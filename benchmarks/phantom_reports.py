@@ -9,7 +9,6 @@ name the test set, so the scores in its runs and reports are of the sites' valid
 
 import argparse
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +19,7 @@ import tomli_w
 
 import fedsilo
 from benchmarks.labeller import HEADINGS, Report, read_collection
+from benchmarks.timing import mean_and_spread
 from data.synthetic.chest import Finding
 from data.synthetic.phantoms import SITES, TARGET, Study, write_table
 from fedsilo_core.seeds import generator
@@ -128,8 +128,7 @@ def print_row(name: str, seeds: list[Scores], prefix: str = "") -> None:
     cells = []
     for column in COLUMNS:
         values = [scores[prefix + column] for scores in seeds if prefix + column in scores]
-        spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
-        cells.append(f"{statistics.mean(values):.3f}{spread}" if values else "")
+        cells.append(mean_and_spread(values, 3) if values else "")
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

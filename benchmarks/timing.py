@@ -1,10 +1,10 @@
-"""What the benchmarks share: a clock that waits for the GPU, and the table of results."""
+"""What the benchmarks share: a clock that waits for the GPU, and the tables of results."""
 
 import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -55,3 +55,9 @@ def print_rows(rows: Iterable[Row]) -> None:
     print("| Work | Ours | Baseline | Ratio |\n|---|---|---|---|")
     for name, ours, baseline in rows:
         print(f"| {name} | {ours:.3f} | {baseline:.3f} | {baseline / ours:.2f} |", flush=True)
+
+
+def mean_and_spread(values: Sequence[float], decimals: int = 1) -> str:
+    """With the standard deviation over seeds, where there are several."""
+    spread = f" ± {statistics.stdev(values):.{decimals}f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.{decimals}f}{spread}"
