@@ -14,7 +14,7 @@ from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.logs import PrintableFormat, log, logging_to
 from server_app.experiment_file import load_experiment
 from server_app.grid import GridTransport
-from server_app.jobs import Mailbox, Seat
+from server_app.mailbox import Mailbox, Seat
 from server_app.run_folder import RunFolder, new_run_path
 from server_app.runner import run_experiment
 from server_app.transport import WorkerLost

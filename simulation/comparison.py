@@ -7,7 +7,7 @@ from typing import Any
 
 from fedsilo_core.errors import UserError
 from fedsilo_core.files import FORMAT, check_format, read_json, write_json
-from server_app.jobs import Job, Outcome
+from server_app.mailbox import Job, Outcome
 from server_app.report.comparison_page import comparison_page
 from server_app.report.ranking import Ranking
 from server_app.report.records import COMPLETED, Arm, RunRecord

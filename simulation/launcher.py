@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 
 from fedsilo_core.errors import RunFailed, UserError
 from fedsilo_core.logs import log
-from server_app.jobs import Job, Mailbox, Outcome, Seat
+from server_app.mailbox import Job, Mailbox, Outcome, Seat
 from server_app.runner import run_experiment, undisturbed
 from server_app.transport import InProcess, WorkerLost
 from simulation.flower import Flower

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Sequence
 
 from fedsilo_core.logs import log
-from server_app.jobs import Job
+from server_app.mailbox import Job
 from simulation import cluster, footprint
 from simulation.child import in_child
 from simulation.machine import VISIBLE_GPUS, Machine

@@ -11,7 +11,7 @@ from typing import Any
 from client_app.messages import TRAIN
 from client_app.site_folder import PROGRESS
 from fedsilo_core.logs import logging_to
-from server_app.jobs import Job
+from server_app.mailbox import Job
 from simulation.terminal import FRAMES_A_SECOND, ProgressBar
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from fedsilo_core.errors import UserError
-from server_app.jobs import Job
+from server_app.mailbox import Job
 
 _STEPS = "schedule-steps"
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from fedsilo_core.errors import UserError
 from fedsilo_core.logs import log
 from server_app.experiment import Experiment
-from server_app.jobs import Job, Outcome
+from server_app.mailbox import Job, Outcome
 from server_app.report.run_page import refresh_report
 from simulation.flower import head_start
 from simulation.launcher import run_in_process, run_through_flower
