@@ -9,7 +9,7 @@ from models.training import Decay, Optimizer, TrainingSettings
 
 
 class DetectorSettings(Settings):
-    backbone: str = "convnext_atto.d2_in1k"
+    backbone: str = "convnext_pico.d1_in1k"
     pretrained: StrictBool = True
     weights: UserPath | None = None
     """A local file with the backbone's weights, instead of a download."""
