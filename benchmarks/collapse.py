@@ -51,7 +51,7 @@ def scores(experiment: Experiment, seed: int) -> Iterator[tuple[str, float]]:
         model = task.build(initial=True).to(choose_device()).train()
         roles, train = task.roles(model), SiloReader(task).silo(site, experiment.sites[site]).train
         work = Workspace(task, model, roles, [], seed, experiment.batch_size, STEPS, "auto")
-        learner, half = task.learner(model, train, {}), SiteHalf(None, work, {}, {})
+        learner, half = task.learner(model, train), SiteHalf(None, work, {}, {})
         train_round(work, learner, half, site, train.samples, 1, lambda *_: None)
         return work, copy_tensors(model, moving_keys(roles))
 

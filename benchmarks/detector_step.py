@@ -83,7 +83,7 @@ def train(work: Workspace, each_step: Callable[[int], object] = lambda _: None) 
     with tempfile.TemporaryDirectory() as folder:
         samples = write_samples(Path(folder), 2 * count, side)
         work = replace(work, target=samples[count:])
-        half, learner = SiteHalf(None, work, {}, {}), work.task.learner(work.model, Dataset(), {})
+        half, learner = SiteHalf(None, work, {}, {}), work.task.learner(work.model, Dataset())
         with mock.patch.object(half, "gradients", each_step):
             train_round(work, learner, half, "site", samples[:count], 1, lambda *_: None)
 

@@ -57,7 +57,7 @@ class BareLoop:
             load_tensors(work.model, start)
             optimizer = training.make_optimizer(work.task.parameter_groups(work.model))
             with work.autocast():
-                learner = work.task.learner(work.model.train(), silo.train, {})
+                learner = work.task.learner(work.model.train(), silo.train)
             samples = silo.train.samples
             for step, batch in batches(work, silo.name, samples, steps, learner.wants_target):
                 torch.manual_seed(derive_seed(work.seed, silo.name, step, "task"))

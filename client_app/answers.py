@@ -119,12 +119,12 @@ def _train(asked: Asked, work: Workspace, half: SiteHalf, state: Groups) -> Answ
     silo, request, task, model = asked.silo, asked.request, work.task, work.model
     moving, local = moving_keys(work.roles), half.local_keys(work.roles)
     with work.autocast():
-        learner = task.learner(model.train(), silo.train, state.get("learner", {}))
+        learner = task.learner(model.train(), silo.train)
     samples = silo.train.samples
     losses = train_round(work, learner, half, silo.name, samples, request.round, asked.show)
     fields: dict[str, Any] = {"losses": losses}
     update = half.finish({"model": copy_tensors(model, set(moving) - local)})
-    state |= {"learner": learner.memory(), "local": copy_tensors(model, local)}
+    state["local"] = copy_tensors(model, local)
     if request.keep_model:
         asked.folder.save_own_model(request.run, request.round, copy_tensors(model, moving))
     if not asked.folder.deployed and (test := asked.session.target_test(asked.file)):

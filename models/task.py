@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from data.dataset import Dataset, SiteData, Source
 from data.images import ImageStore
 from fedsilo_core.settings import Settings
-from fedsilo_core.wire import Tensors
 from models.roles import Role, roles_of
 from models.training import TrainingSettings
 
@@ -86,10 +85,6 @@ class Learner(Protocol):
 
     def after_step(self, step: int) -> None:
         """Called once after each optimiser step."""
-
-    def memory(self) -> Tensors:
-        """What the site keeps for its next round. It never leaves the site."""
-        return {}
 
     def companions(self) -> dict[str, nn.Module]:
         """Models that train beside the shared one, such as a teacher, by name."""
@@ -161,8 +156,8 @@ class Task(Protocol):
     def parameter_groups(self, model: nn.Module) -> list[dict[str, Any]]:
         return [{"params": [p for p in model.parameters() if p.requires_grad]}]
 
-    def learner(self, model: nn.Module, train: Dataset[Any], memory: Tensors) -> Learner:
-        """`model` holds the round's weights, and `memory` what the last accepted round kept."""
+    def learner(self, model: nn.Module, train: Dataset[Any]) -> Learner:
+        """`model` holds the round's weights."""
         ...
 
     def features(self, model: nn.Module, images: list[Tensor]) -> Tensor:

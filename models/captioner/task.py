@@ -18,7 +18,6 @@ from data.synthetic.phantoms import SITES, write_phantoms
 from fedsilo_core.errors import UserError, unknown_name
 from fedsilo_core.hardware import autocast
 from fedsilo_core.logs import log
-from fedsilo_core.wire import Tensors
 from models.captioner.evidence import ReportEvidence
 from models.captioner.learner import CaptionerLearner, distillation_loss
 from models.captioner.network import PIXELS_AT_ONCE, Captioner, inference, pooled
@@ -156,7 +155,7 @@ class Captioning(Task):
         ]
         return [group for group in groups if group["params"]]
 
-    def learner(self, model: nn.Module, train: Dataset[ReportSample], memory: Tensors) -> Learner:
+    def learner(self, model: nn.Module, train: Dataset[ReportSample]) -> Learner:
         normals, bank = _normals(train), None
         if normals and self.settings.normals != "none":
             if self.settings.normals == "one":

@@ -11,27 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedsilo_core.wire import Tensors
 from models.detector import views
 from models.detector.boxes import PADDING, Detections, Truth
 from models.detector.losses import Losses, anchor_losses, region_losses, teacher_losses
 from models.detector.network import Detector, Scan
 from models.detector.settings import DetectorTraining
-from models.roles import copy_tensors, load_tensors, moving_keys, roles_of
+from models.roles import moving_keys, roles_of
 from models.task import Batch, Forward, Learner
 
 PROBABILISTIC, UNBIASED = "probabilistic-teacher", "unbiased-teacher"
 
 
 class Teacher:
-    """A moving average of the student, in float32."""
+    """A moving average of the student, in float32. Each round makes a new one."""
 
-    def __init__(self, student: Detector, memory: Tensors) -> None:
+    def __init__(self, student: Detector) -> None:
         self.model = copy.deepcopy(student).requires_grad_(False).eval()
-        load_tensors(self.model, memory)
-        self.keys = moving_keys(roles_of(student))
         own, students = self.model.state_dict(), student.state_dict()
-        averaged = [key for key in self.keys if own[key].is_floating_point()]
+        averaged = [key for key in moving_keys(roles_of(student)) if own[key].is_floating_point()]
         self._own = [own[key] for key in averaged]
         self._students = [students[key] for key in averaged]
 
@@ -40,13 +37,11 @@ class Teacher:
 
 
 class DetectorLearner(Learner):
-    def __init__(
-        self, model: Detector, training: DetectorTraining, adaptation: str, memory: Tensors
-    ) -> None:
+    def __init__(self, model: Detector, training: DetectorTraining, adaptation: str) -> None:
         self.model = model
         self.training = training
         self.adaptation = adaptation
-        self.teacher = Teacher(model, memory) if memory else None
+        self.teacher: Teacher | None = None
         self._restyles = adaptation != "none" and training.restyle > 0
 
     def wants_target(self, step: int) -> bool:
@@ -55,7 +50,7 @@ class DetectorLearner(Learner):
     def forward(self, batch: Batch, step: int) -> Forward:
         adapting = self._has_teacher(step)
         if adapting and self.teacher is None:  # before a training pass moves the statistics
-            self.teacher = Teacher(self.model, {})
+            self.teacher = Teacher(self.model)
         seen = self._source_views(batch, adapting)
         times = len(seen) // len(batch.images)
         truth = views.truth_of([*batch.samples] * times, batch.images * times, seen)
@@ -72,11 +67,6 @@ class DetectorLearner(Learner):
     def after_step(self, step: int) -> None:
         if self.teacher:
             self.teacher.follow(self.training.ema_update)
-
-    def memory(self) -> Tensors:
-        if self.teacher and self.training.keep_teacher:
-            return copy_tensors(self.teacher.model, self.teacher.keys)
-        return {}
 
     def companions(self) -> dict[str, nn.Module]:
         return {"teacher": self.teacher.model} if self.teacher else {}

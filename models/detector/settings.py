@@ -83,8 +83,6 @@ class DetectorTraining(TrainingSettings):
     """The share of the schedule that is trained without the teacher."""
     teacher_span: Positive = 0.25
     """The EMA's time constant, as a share of the schedule."""
-    keep_teacher: StrictBool = False
-    """Whether a site's teacher lives on across rounds, or restarts from each global model."""
     target_weight: NonNegative = 1.0
     target_mask: Share = 0.5
     """The share of the student's target view that is hidden."""
@@ -179,7 +177,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             "warm-up": 400 / 30_000,
             "burn-in": 4000 / 30_000,
             "teacher-span": 2500 / 9000,
-            "keep-teacher": False,
             "regions-sampled": 512,
             "balanced-sampling": False,
             "anchor-iou": [0.3, 0.7],

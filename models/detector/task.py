@@ -15,7 +15,6 @@ from data.dataset import Dataset, Source
 from data.images import ImageStore
 from data.synthetic import scenes
 from fedsilo_core.errors import UserError
-from fedsilo_core.wire import Tensors
 from models.detector import views
 from models.detector.boxes import PADDING
 from models.detector.distillation import ensemble_divergence
@@ -102,8 +101,8 @@ class Detection(Task):
             if (trained := [p for part in parts for p in part.parameters() if p.requires_grad])
         ]
 
-    def learner(self, model: nn.Module, train: Dataset[Any], memory: Tensors) -> Learner:
-        return DetectorLearner(cast(Detector, model), self.training, self.spec.adaptation, memory)
+    def learner(self, model: nn.Module, train: Dataset[Any]) -> Learner:
+        return DetectorLearner(cast(Detector, model), self.training, self.spec.adaptation)
 
     def features(self, model: nn.Module, images: list[Tensor]) -> Tensor:
         detector = cast(Detector, model)

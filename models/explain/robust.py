@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from fedsilo_core.hardware import to_device
-from fedsilo_core.wire import Tensors
 from models.backbones import Backbone
 from models.explain.changes import WHITE, is_grey, rms, slopes, unit, without_colour
 from models.task import Batch, Forward, Learner, device_of
@@ -39,9 +38,6 @@ class RobustLearner(Learner):
 
     def after_step(self, step: int) -> None:
         self._learner.after_step(step)
-
-    def memory(self) -> Tensors:
-        return self._learner.memory()
 
     def companions(self) -> dict[str, nn.Module]:
         return self._learner.companions()

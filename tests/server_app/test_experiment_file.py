@@ -30,7 +30,7 @@ def load(path, *settings):
         ('classes=["car", "Car"]', "names a class twice"),
         ("model=3", "setting 'model': input should be a table"),
         ("training.learning-rate=nan", "setting 'training.learning-rate'"),
-        ("training.optimizer=adam", "'sgd', 'adamw' or 'radam'"),
+        ("training.optimizer=adam", "'sgd', 'adamw', 'radam' or 'muon'"),
         ("model.strides=[8]", "`anchor-sizes` needs a list for each of `strides`"),
         ("task=detect", "did you mean 'detection'?"),
         ("preset=huge", "choose from: paper, small, tiny"),

@@ -22,7 +22,7 @@ from tests.support.meddling import run_meddled
 from tests.support.small_runs import metrics, same_weights, weights
 
 BIAS = "region_head.logits.bias"
-TEACHER = {"training.keep-teacher": True, "training.burn-in": 0}
+STATEFUL = {"strategy": "scaffold", "training.burn-in": 0}
 
 
 def row(folder, site, number):
@@ -127,13 +127,13 @@ def test_below_the_quorum_a_round_is_retried_and_then_fails_with_its_checkpoint_
     with pytest.raises(
         RunFailed, match=f"round 2 failed: {3 - len(failing)} of 3 sites.*and 2 must"
     ):
-        run_meddled(detection_experiment, tmp_path / "a", TEACHER, meddle)
+        run_meddled(detection_experiment, tmp_path / "a", STATEFUL, meddle)
     assert tries.count("harbour") == 3
     summary = json.loads((tmp_path / "a/summary.json").read_text())
     assert (summary["status"], summary["rounds"]) == ("failed", 1)
     assert not (tmp_path / "a/model").exists()
     for name in "ab":
-        run_meddled(detection_experiment, tmp_path / name, TEACHER)
+        run_meddled(detection_experiment, tmp_path / name, STATEFUL)
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
 
@@ -146,7 +146,7 @@ def test_a_retried_round_equals_one_that_went_well(detection_experiment, tmp_pat
             return fail(exchange)
         return None
 
-    settings = TEACHER | {"strategy": "scaffold", "rounds": 3}
+    settings = STATEFUL | {"rounds": 3}
     run_meddled(detection_experiment, tmp_path / "a", settings, meddle)
     run_meddled(detection_experiment, tmp_path / "b", settings)
     assert not failures
@@ -222,7 +222,7 @@ def test_a_hung_site_costs_one_deadline_and_rejoins_with_its_accepted_state(
         if exchange.is_training("tunnel"):
             accepted[exchange.request["round"]] = exchange.request.get("accepted")
 
-    settings = TEACHER | {"rounds": 5, "faults.deadline": 1.5}
+    settings = STATEFUL | {"rounds": 5, "faults.deadline": 1.5}
     folder = run_meddled(detection_experiment, tmp_path, settings, note, is_silent)
     causes = [row(folder, "tunnel", n).get("cause") for n in range(1, 6)]
     assert causes == [None, "it did not reply within 1.5 s", *["it has not come back"] * 2, None]
@@ -259,7 +259,7 @@ def test_a_site_that_comes_back_without_its_state_starts_afresh(detection_experi
             for file in tmp_path.glob("sites/tunnel/state/*/1-*"):
                 file.unlink()
 
-    folder = run_meddled(detection_experiment, tmp_path, TEACHER | {"rounds": 3}, wipe)
+    folder = run_meddled(detection_experiment, tmp_path, STATEFUL | {"rounds": 3}, wipe)
     assert "state-lost" in row(folder, "tunnel", 2)["cause"]
     assert row(folder, "tunnel", 3)["status"] == "ok"
 
@@ -267,7 +267,7 @@ def test_a_site_that_comes_back_without_its_state_starts_afresh(detection_experi
 def test_a_non_finite_loss_names_its_term_and_step_and_spoils_nothing(
     detection_experiment, tmp_path, monkeypatch
 ):
-    settings = TEACHER | {"rounds": 3}
+    settings = STATEFUL | {"rounds": 3}
     run_meddled(detection_experiment, tmp_path / "a", settings, on_training(fail, round=2))
     calls, real = [], learner.teacher_losses
 
@@ -311,12 +311,12 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(RunFailed, match=r"disk.*full") as caught:
-            run_meddled(detection_experiment, tmp_path / "a", TEACHER)
+            run_meddled(detection_experiment, tmp_path / "a", STATEFUL)
     said = site_log(tmp_path / "a", "tunnel") if "state" in full_at else str(caught.value)
     assert re.search(f"the disk is full: cannot write .*{full_at}", said)
     assert not list(tmp_path.rglob("*.partial"))
-    folder = run_meddled(detection_experiment, tmp_path / "a", TEACHER)
-    run_meddled(detection_experiment, tmp_path / "b", TEACHER)
+    folder = run_meddled(detection_experiment, tmp_path / "a", STATEFUL)
+    run_meddled(detection_experiment, tmp_path / "b", STATEFUL)
     assert "continuing after round" in folder.log_file.read_text()
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
@@ -357,7 +357,7 @@ def test_an_image_that_fails_to_decode_later_costs_no_round(detection_experiment
             for name in ("tunnel/train", "target/unlabelled", "target/test"):
                 (scenes / name / "001.png").write_bytes(b"no longer an image")
 
-    settings = TEACHER | {"rounds": 1, "local-steps": 4, "report.samples": 0}
+    settings = STATEFUL | {"rounds": 1, "local-steps": 4, "report.samples": 0}
     for key in ("sites.tunnel.train", "target.test"):
         settings[key] = scenes / f"{key.removeprefix('sites.').replace('.', '/')}.json"
     settings["target.unlabelled"] = scenes / "target/unlabelled"

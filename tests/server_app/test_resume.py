@@ -15,7 +15,7 @@ from strategies.fedavg import FedAvg
 from tests.support.meddling import run_meddled
 from tests.support.small_runs import metrics, same_weights
 
-STATEFUL = {"rounds": 4, "training.keep-teacher": True, "training.burn-in": 0.25}
+STATEFUL = {"rounds": 4, "strategy": "scaffold", "training.burn-in": 0.25}
 
 
 class Stop(BaseException):
@@ -56,13 +56,12 @@ def test_a_run_stopped_in_round_3_of_4_equals_an_unbroken_one(
 
 @pytest.mark.parametrize("stop", [2, 4])
 def test_a_damaged_newest_checkpoint_falls_back(detection_experiment, tmp_path, stop):
-    settings = STATEFUL | {"strategy": "scaffold"}
     with pytest.raises(Stop):
-        run_meddled(detection_experiment, tmp_path / "a", settings, stop_in_round(stop))
+        run_meddled(detection_experiment, tmp_path / "a", STATEFUL, stop_in_round(stop))
     newest = max(tmp_path.glob("a/checkpoints/*"))
     newest.write_bytes(newest.read_bytes()[:-4] + b"\1\2\3\4")
-    folder = run_meddled(detection_experiment, tmp_path / "a", settings)
-    run_meddled(detection_experiment, tmp_path / "b", settings)
+    folder = run_meddled(detection_experiment, tmp_path / "a", STATEFUL)
+    run_meddled(detection_experiment, tmp_path / "b", STATEFUL)
     assert f"{newest} is damaged" in folder.log_file.read_text()
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
@@ -144,14 +143,14 @@ def test_the_best_round_is_kept_beside_the_last(detection_experiment, tmp_path):
 
 def test_sites_that_share_a_worker_each_keep_their_own_state(detection_experiment, tmp_path):
     """Until the first mean, a site's state is the same whoever else uses the worker."""
-    settings = STATEFUL | {"rounds": 1, "strategy": "scaffold"}
+    settings = STATEFUL | {"rounds": 1}
     other_data = {"sites.harbour.train": detection_experiment.parent / "scenes/tunnel/val.json"}
     states = []
     for name, changes in {"a": {}, "b": other_data}.items():
         run_meddled(detection_experiment, tmp_path / name, settings | changes)
         files = sorted(tmp_path.glob(f"{name}/sites/*/state/*/1-1.state"))
         states.append([unpack(Packet.load(file).buffer) for file in files])
-    assert all({"learner", "strategy"} <= state.keys() for state in states[0])
+    assert all(state["strategy"] for state in states[0])
     torch.testing.assert_close(states[0][1:], states[1][1:], rtol=0, atol=0)
     with pytest.raises(AssertionError):
         torch.testing.assert_close(states[0][0], states[1][0], rtol=0, atol=0)

@@ -16,7 +16,7 @@ from tests.support.small_runs import metrics, same_weights
 
 pytestmark = pytest.mark.flower
 LENGTH = {"rounds": 14, "local-steps": 2}
-TEACHER = {"training.keep-teacher": True, "training.burn-in": 0.1}
+TEACHER = {"training.burn-in": 0.1}
 
 
 def command(file, out, settings):
@@ -83,7 +83,7 @@ def test_kill_9_at_random_moments(request, tmp_path, task, settings, kills):
     ],
 )
 def test_the_launcher_resubmits_and_resumes(detection_experiment, tmp_path, victim):
-    settings = TEACHER | {"rounds": 6}
+    settings = TEACHER | {"strategy": "scaffold", "rounds": 6}
     run = processes.start(*command(detection_experiment, tmp_path / "a", settings))
     wait_for(lambda: rounds_done(tmp_path / "a"))
     family, victims = run.children(recursive=True), named(run, victim)

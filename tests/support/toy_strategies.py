@@ -26,7 +26,7 @@ class Regression(Task):
         self.training = TrainingSettings(**PLAIN_SGD | training)
         self.images = SimpleNamespace(load=lambda samples: [x for x, _ in samples])
 
-    def learner(self, model, train, memory):
+    def learner(self, model, train):
         return HalfSquaredError(model)
 
     def features(self, model, images):
@@ -104,7 +104,7 @@ class ToySites:
             load_tensors(model, send["model"] | self.local.get(site, {}))
             here = Workspace(**vars(work) | {"model": model})
             half = kind(self.strategy.options, here, unpack(pack(send)), self.memory.get(site, {}))
-            learner, samples = work.task.learner(model, None, {}), self.samples[site]
+            learner, samples = work.task.learner(model, None), self.samples[site]
             losses = train_round(here, learner, half, site, samples, self.round, lambda *_: None)
             reply = half.finish({"model": copy_tensors(model, send["model"].keys() - own)})
             self.memory[site], self.local[site] = half.memory, copy_tensors(model, own)

@@ -93,7 +93,7 @@ def test_a_batch_of_images_without_boxes_trains(tmp_path):
     (tmp_path / "labels/train/a.txt").unlink()
     train = task.read(Source(path=path), {})
     batch = Batch(train.samples[:2], task.images.load(train.samples[:2]), [])
-    losses = task.learner(task.build(), train, {}).forward(batch, 0).losses
+    losses = task.learner(task.build(), train).forward(batch, 0).losses
     assert all(loss.isfinite() for loss in losses.values())
     assert losses["roi_class"] > 0 == losses["roi_box"]
 

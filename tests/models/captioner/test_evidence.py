@@ -14,7 +14,7 @@ def learnt(make_captioning, clinic):
     """A model that knows the clinic's six images by heart, and those images."""
     task = make_captioning({"layers": 1}, {"augment": 0.0})
     model, (train, _) = task.build(), task.read_site(clinic)
-    learner, optimizer = task.learner(model, train, {}), torch.optim.Adam(model.parameters(), 4e-3)
+    learner, optimizer = task.learner(model, train), torch.optim.Adam(model.parameters(), 4e-3)
     batch = Batch(train.samples, task.images.load(train.samples))
     for step in range(90):
         optimizer.zero_grad()

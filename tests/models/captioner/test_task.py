@@ -27,7 +27,7 @@ def batch_of(task, samples):
 def gradients(task, site, precision="float32"):
     """A model after one backward pass over a site's images, and that pass."""
     model, (train, _) = task.build(), task.read_site(site)
-    learner = task.learner(model.train(), train, {})
+    learner = task.learner(model.train(), train)
     with autocast(CPU, precision):
         forward = learner.forward(batch_of(task, train.samples), 0)
     sum(forward.losses.values()).backward()
@@ -41,7 +41,7 @@ def overfitted(make_captioning, clinic):
     )
     model, (train, _) = task.build(), task.read_site(clinic)
     samples = train.samples[:4]
-    learner = task.learner(model.train(), train, {})
+    learner = task.learner(model.train(), train)
     optimizer = task.training.make_optimizer(task.parameter_groups(model))
     for step in range(90):
         optimizer.zero_grad()
@@ -144,9 +144,9 @@ def test_a_bank_leaves_no_trace_in_the_model(make_captioning, clinic):
     model, (train, _) = task.build().train(), task.read_site(clinic)
     before = copy.deepcopy(model.state_dict())
 
-    learner = task.learner(model, train, {})
+    learner = task.learner(model, train)
     assert len(learner.bank.descriptions) == train.counts["normal"] == 3
-    assert (learner.memory(), model.site_bank) == ({}, None)
+    assert model.site_bank is None
     task.use_normals(model, task.images.load(train.samples))
 
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
@@ -159,7 +159,7 @@ def test_the_bank_is_encoded_only_when_it_is_stale(make_captioning, clinic):
     encoded = []
     model.backbone.register_forward_hook(lambda _, inputs, maps: encoded.append(len(inputs[0])))
 
-    learner = task.learner(model, train, {})
+    learner = task.learner(model, train)
     for step in range(3):
         with autocast(CPU, "bfloat16"):
             forward = learner.forward(batch_of(task, train.samples[:2]), step)
@@ -234,7 +234,7 @@ def test_the_loss_smooths_labels_skips_padding_and_weighs_findings(make_captioni
         wanted = torch.full_like(scores, 0.1 / (tokenizer.size - 1)).scatter(1, ids[1:, None], 0.9)
         terms.append(-(wanted * scores).sum(1))
 
-    forward = task.learner(model, train, {}).forward(batch_of(task, samples), 0)
+    forward = task.learner(model, train).forward(batch_of(task, samples), 0)
 
     torch.testing.assert_close(forward.losses["report"], torch.cat(terms) @ weights / weights.sum())
 

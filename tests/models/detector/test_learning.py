@@ -63,7 +63,7 @@ def test_paper_has_the_published_ema_rate_and_short_runs_scale_it():
 def test_other_timm_backbones_train(backbone):
     task = make_task("none", model={"backbone": backbone, "frozen-stride": 4})
     model = task.build()
-    sum(task.learner(model, Dataset(), {}).forward(make_batch(), 0).losses.values()).backward()
+    sum(task.learner(model, Dataset()).forward(make_batch(), 0).losses.values()).backward()
     trained = [p.grad is not None for p in model.parameters() if p.requires_grad]
     assert all(trained)
     assert len(trained) < len(list(model.parameters()))
@@ -82,7 +82,7 @@ def test_losses_and_gradients_are_finite(adaptation, case, device):
                 layer.bias.view(-1, 8)[:, 4:] = -50 if case == "v=0" else 50
     batch = make_batch([]) if case == "no boxes" else make_batch()
     with autocast(device, "bfloat16"):
-        losses = task.learner(model, Dataset(), {}).forward(batch, step=9).losses
+        losses = task.learner(model, Dataset()).forward(batch, step=9).losses
     sum(losses.values()).backward()
     assert all(loss.isfinite() and loss.dtype == torch.float32 for loss in losses.values())
     assert all(p.grad.isfinite().all() for p in model.parameters())
@@ -184,18 +184,19 @@ def test_crowds_are_neither_objects_nor_background():
 
 
 def test_the_teacher_starts_after_burn_in_and_follows_slowly():
-    task = make_task(training={"burn-in": 0.5, "teacher-span": 0.4, "keep-teacher": True})
+    task = make_task(training={"burn-in": 0.5, "teacher-span": 0.4})
     model, key = task.build(), "region_head.logits.bias"
-    learner = task.learner(model, Dataset(), {})
+    learner = task.learner(model, Dataset())
     assert set(learner.forward(make_batch(), 4).losses) == SUPERVISED
     assert not learner.wants_target(4)
-    assert not learner.memory()
+    assert not learner.companions()
     learner.forward(make_batch(), 5)
     model.state_dict()[key].fill_(1)
     learner.after_step(5)
-    assert learner.memory()[key][:2].tolist() == [0.25] * 2
-    next_round = task.learner(model, Dataset(), learner.memory())
-    assert next_round.memory()[key][:2].tolist() == [0.25] * 2
+    assert learner.companions()["teacher"].state_dict()[key][:2].tolist() == [0.25] * 2
+    next_round = task.learner(model, Dataset())
+    next_round.forward(make_batch(), 6)
+    assert next_round.companions()["teacher"].state_dict()[key][:2].tolist() == [1] * 2
 
 
 def test_anchors_adapt_through_the_target_box_term_alone():
@@ -203,7 +204,7 @@ def test_anchors_adapt_through_the_target_box_term_alone():
     model = task.build()
     assert task.roles(model)["anchors.log_sizes"] is Role.TRAINABLE
     assert task.parameter_groups(model)[-1]["weight_decay"] == 0
-    losses = task.learner(model, Dataset(), {}).forward(make_batch(), 9).losses
+    losses = task.learner(model, Dataset()).forward(make_batch(), 9).losses
     for name, loss in losses.items():
         [found] = torch.autograd.grad(
             loss, model.anchors.log_sizes, retain_graph=True, allow_unused=True
@@ -247,7 +248,7 @@ def test_small_takes_a_step_on_images_of_any_shape(adaptation, shape, device):
     images = [torch.randint(256, (3, *shape), dtype=torch.uint8)]
     optimizer = task.training.make_optimizer(task.parameter_groups(model))
     before = model.proposal_head.hidden.weight.clone()
-    learner = task.learner(model, Dataset(), {})
+    learner = task.learner(model, Dataset())
     sum(learner.forward(Batch(batch.samples[:1], images, images), 9).losses.values()).backward()
     task.training.take_step(optimizer, 1.0)
     assert all(p.isfinite().all() for p in model.parameters())
@@ -259,7 +260,7 @@ def test_adaptation_lends_the_targets_colours_from_the_first_step(adaptation):
     task = make_task(adaptation, training={"restyle": 1.0, "source-views": "weak", "zoom": [1, 1]})
     model, batch, passes = task.build(), make_batch(), []
     model.backbone.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0]))
-    learner = task.learner(model, Dataset(), {})
+    learner = task.learner(model, Dataset())
     learner.forward(Batch(batch.samples, batch.images, [i * 0 for i in batch.images]), 0)
     [pixels] = passes
     assert learner.wants_target(0) == (pixels.mean() < 110) == (adaptation != "none")
@@ -269,7 +270,7 @@ def test_only_the_student_sees_the_target_masked():
     task = make_task(training={"target-mask": 1.0})
     model, passes = task.build(), []
     model.backbone.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0]))
-    task.learner(model, Dataset(), {}).forward(make_batch(), 9)
+    task.learner(model, Dataset()).forward(make_batch(), 9)
     assert [bool((pixels == model.backbone.mean).all()) for pixels in passes] == [0, 0, 1]
 
 
@@ -286,7 +287,7 @@ def test_a_step_waits_for_the_gpu_only_in_nms(device, monkeypatch):
             torch.cuda.set_sync_debug_mode("error")
 
     task = make_task()
-    learner = task.learner(task.build().to(device), Dataset(), {})
+    learner = task.learner(task.build().to(device), Dataset())
     learner.forward(make_batch(), 9)
     monkeypatch.setattr(network, "suppress", unwatched)
     torch.cuda.set_sync_debug_mode("error")
