@@ -1,8 +1,8 @@
 """Target AP50 on the street cameras and on each blood-smear laboratory in turn.
 
-python benchmarks/accuracy.py SHARED OUT [street] [cells] [--seeds 3]
+python benchmarks/accuracy.py SHARED OUT [--only street|cells] [--seeds 3]
 
-Every arm has the same steps, augmentation and initial models. The same command continues in OUT.
+Every arm has the same steps and initial models. The same command continues in OUT.
 """
 
 import argparse
@@ -26,8 +26,11 @@ QUICK = {
 
 
 def show(name: str, experiment: Path, out: Path, settings: dict[str, Any], **options: Any) -> None:
+    done = fedsilo.compare(experiment, {}, out, QUICK | settings, **options)
+    if done.failed:
+        raise SystemExit(f"a run in {out} failed: {done.failed[0]['error']}")
     found = defaultdict(list)
-    for run in fedsilo.compare(experiment, {}, out, QUICK | settings, **options).results:
+    for run in done.results:
         found[run["baseline"] or name].append(run["score"])
     for arm, scores in found.items():
         seeds = ", ".join(f"{score:.1f}" for score in scores)
@@ -54,17 +57,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("shared", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("sets", nargs="*", default=["street", "cells"])
+    parser.add_argument("--only", choices=["street", "cells"])
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     shared, seeds = options.shared.resolve(), options.seeds
     print("| Target | Arm | `ap50` | By seed |\n|---|---|---|---|")
-    if "street" in options.sets:
+    if options.only != "cells":
         street, out = shared / "experiments/street.toml", options.out / "day"
         show("no adaptation", street, out / "none", {"adaptation": "none"}, seeds=seeds)
         show("the teacher alone", street, out / "teacher", {"training.restyle": 0}, seeds=seeds)
         show("the default", street, out / "default", {}, seeds=seeds, baselines=True)
-    for target in LABORATORIES * ("cells" in options.sets):
+    for target in LABORATORIES * (options.only != "street"):
         cells = cells_with_target(target, shared, out := options.out / target)
         show("no adaptation", cells, out / "none", {"adaptation": "none"}, seeds=seeds)
         show("the default", cells, out / "default", {}, seeds=seeds)

@@ -9,6 +9,7 @@ apart; nothing else differs. Scores are AP50 on the target.
 """
 
 import argparse
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -80,6 +81,7 @@ def main() -> None:
     found = defaultdict(list)
     for seed in range(options.seeds):
         for name, score in scores(experiment, seed):
+            print(f"seed {seed}, {name}: {score:.1f}", file=sys.stderr)
             found[name].append(score)
     print("| Model | Target `ap50` |\n|---|---|")
     for name, values in found.items():

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 
 from fedsilo_core.hardware import Precision
 from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share
@@ -12,6 +13,7 @@ from models.muon import Muon
 
 Optimizer = Literal["sgd", "adamw", "radam", "muon"]
 Decay = Literal["none", "cosine", "late", "inverse-sqrt"]
+Momentum = Annotated[Share, Field(lt=1)]
 _FLOOR = 0.05  # lets a run that is extended past its schedule go on learning
 _COOL_DOWN = 0.3
 
@@ -21,7 +23,7 @@ class TrainingSettings(Settings):
     learning_rate: Positive = 1e-3
     backbone_rate: Positive = 1.0
     """The backbone's multiple of the learning rate."""
-    momentum: Share = 0.9
+    momentum: Momentum = 0.9
     weight_decay: NonNegative = 1e-4
     warm_up: Share = 0.05
     """The share of the schedule over which the rate rises."""

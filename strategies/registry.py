@@ -79,4 +79,7 @@ def check_experiment(name: str, needs: Needs, task: Task, sites: int, has_target
 
 def check_model(name: str, needs: Needs, roles: Mapping[str, Role]) -> None:
     if needs.norm_layers and not {Role.NORM, Role.STATISTIC} & set(roles.values()):
-        raise UserError(f"the strategy '{name}' needs BatchNorm layers that train; here none does")
+        raise UserError(
+            f"the strategy '{name}' needs BatchNorm layers that train; here none does. Choose a "
+            "`model.backbone` that has them, such as 'resnet18', and `model.live-statistics = true`"
+        )

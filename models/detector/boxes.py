@@ -103,8 +103,8 @@ def suppress(
 ) -> tuple[Tensor, Tensor]:
     """NMS within each image and class; row n has class n mod `classes`.
 
-    Gives the best `limit` surviving rows [B, limit], and which of them are real. This is the one
-    place that waits for the device, because the operator's result has no fixed size.
+    Gives the best `limit` surviving rows [B, limit], and which of them are real. This waits for
+    the device, because the operator's result has no fixed size.
     """
     image, row = (alive & (boxes[..., 2:] > boxes[..., :2]).all(-1)).nonzero(as_tuple=True)
     scores_alive = scores[image, row]

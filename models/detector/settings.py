@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share, UserPath, Whole
-from models.training import Decay, Optimizer, TrainingSettings
+from models.training import Decay, Momentum, Optimizer, TrainingSettings
 
 
 class DetectorSettings(Settings):
@@ -56,7 +56,7 @@ class DetectorSettings(Settings):
 class DetectorTraining(TrainingSettings):
     optimizer: Optimizer = "muon"
     learning_rate: Positive = 1.4e-3
-    momentum: Share = 0.8
+    momentum: Momentum = 0.8
     """Low, because the optimiser starts afresh in each short round."""
     warm_up: Share = 0.02
     decay: Decay = "late"
@@ -71,7 +71,7 @@ class DetectorTraining(TrainingSettings):
     zoom: tuple[Positive, Positive] = (0.6, 1.1)
     """The least and the greatest scale of a training view."""
     window: tuple[Whole, Whole] = (448, 256)
-    """The width and height to which a training view is cut; 0 for the image's own."""
+    """The least width and height to which a training view is cut; 0 for the image's own."""
     colours: Share = 0.5
     """The strength of a labelled view's colour changes; 1 is the published one."""
     target_colours: Share = 1.0
@@ -96,6 +96,13 @@ class DetectorTraining(TrainingSettings):
     """Unbiased Teacher: the probability above which a detection becomes a label."""
     focal_exponent: NonNegative = 1.5
     """Unbiased Teacher: γ of the regions' focal loss."""
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        for name, (low, high) in {"zoom": self.zoom, "anchor-iou": self.anchor_iou}.items():
+            if low > high:
+                raise ValueError(f"`{name}` must give its lower bound first")
+        return self
 
     @property
     def ema_update(self) -> float:

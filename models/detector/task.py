@@ -1,6 +1,7 @@
 """Detection as the federation sees it."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -31,6 +32,7 @@ from models.task import Learner, Prediction, Scores, Task, TaskSpec, device_of
 
 _PIXELS_A_PASS = {"cpu": 600_000, "cuda": 12_000_000}  # a CPU is fastest within its cache
 _IMAGES_A_LOAD = 32
+_IMAGES_MEASURED = 1000
 
 
 class Detection(Task):
@@ -102,7 +104,8 @@ class Detection(Task):
         ]
 
     def learner(self, model: nn.Module, train: Dataset[Any]) -> Learner:
-        return DetectorLearner(cast(Detector, model), self.training, self.spec.adaptation)
+        training = self.training.model_copy(update={"window": self._window_for(train.samples)})
+        return DetectorLearner(cast(Detector, model), training, self.spec.adaptation)
 
     def features(self, model: nn.Module, images: list[Tensor]) -> Tensor:
         detector = cast(Detector, model)
@@ -145,10 +148,23 @@ class Detection(Task):
     def draw(self, image: Tensor, prediction: Prediction) -> Any:
         return draw_detections(image, prediction, self.spec.classes)
 
+    def _scale(self, *sides: int) -> float:
+        return min(self.settings.short_side / min(sides), self.settings.long_side / max(sides))
+
     def _resize(self, image: Tensor) -> Tensor:
-        short, long = sorted(image.shape[1:])
-        scale = min(self.settings.short_side / short, self.settings.long_side / long)
-        return resize(image, scale).contiguous()
+        return resize(image, self._scale(*image.shape[1:])).contiguous()
+
+    def _window_for(self, samples: Sequence[BoxSample]) -> tuple[int, ...]:
+        """Grown to hold each class's median box, which training would otherwise never see whole."""
+        sizes = defaultdict(list)
+        for sample in samples[:: len(samples) // _IMAGES_MEASURED + 1]:
+            boxes, labels = sample.boxes[~sample.crowd], sample.labels[~sample.crowd]
+            scale = self._scale(sample.width, sample.height) * self.training.zoom[1]
+            for label, size in zip(labels, (boxes[:, 2:] - boxes[:, :2]) * scale, strict=True):
+                sizes[label].append(size)
+        window = self.training.window
+        grown = np.max([window, *(np.median(found, 0) for found in sizes.values())], 0)
+        return tuple(np.where(window, np.ceil(grown), 0).astype(int).tolist())
 
     def _detect(
         self, model: nn.Module, images: Iterable[tuple[Tensor, tuple[int, int]]]

@@ -229,6 +229,17 @@ def test_boxes_follow_flips_zooms_and_windows(seed, window):
     assert torch.allclose(truth.boxes[0, 0], expected, atol=1.01)
 
 
+@pytest.mark.parametrize(
+    ("window", "expected"), [((40, 40), (40, 80)), ((8, 0), (30, 0)), ((90, 90), (90, 90))]
+)
+def test_the_window_grows_for_a_rare_class_of_large_objects(window, expected):
+    task = make_task(training={"window": window, "zoom": [0.5, 1]})
+    boxes = np.array([(0, 0, 20, 20)] * 5 + [(100, 10, 160, 170)], np.float32)
+    labels = np.array([0] * 5 + [1])
+    twice_as_large = BoxSample(Path("x.png"), "x", 256, 192, boxes, labels, labels < 0)
+    assert task.learner(task.build(), Dataset([twice_as_large])).training.window == expected
+
+
 def test_a_window_holds_an_object_and_forgets_those_outside_it():
     model, batch = make_task().build(), make_batch([(2, 2, 12, 12), (110, 80, 120, 90)])
     sample, image, seen = batch.samples[0], batch.images[0], set()
