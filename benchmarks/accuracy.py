@@ -65,7 +65,6 @@ def main() -> None:
     if options.only != "cells":
         street, out = shared / "experiments/street.toml", options.out / "day"
         show("no adaptation", street, out / "none", {"adaptation": "none"}, seeds=seeds)
-        show("the teacher alone", street, out / "teacher", {"training.restyle": 0}, seeds=seeds)
         show("the default", street, out / "default", {}, seeds=seeds, baselines=True)
     for target in LABORATORIES * (options.only != "street"):
         cells = cells_with_target(target, shared, out := options.out / target)
