@@ -162,7 +162,7 @@ class Detection(Task):
             scale = self._scale(sample.width, sample.height) * self.training.zoom[1]
             for label, size in zip(labels, (boxes[:, 2:] - boxes[:, :2]) * scale, strict=True):
                 sizes[label].append(size)
-        window = self.training.window
+        window = np.array(self.training.window)
         grown = np.max([window, *(np.median(found, 0) for found in sizes.values())], 0)
         return tuple(np.where(window, np.ceil(grown), 0).astype(int).tolist())
 
