@@ -41,6 +41,10 @@ class DetectorSettings(Settings):
     detections: Count = 100
     min_probability: Share = 0.05
 
+    def scale(self, *sides: int) -> float:
+        """By how much an image with these sides is resized."""
+        return min(self.short_side / min(sides), self.long_side / max(sides))
+
     @model_validator(mode="after")
     def _levels_agree(self) -> Self:
         if list(self.strides) != sorted(set(self.strides)):

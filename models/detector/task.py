@@ -1,8 +1,8 @@
 """Detection as the federation sees it."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -32,7 +32,6 @@ from models.task import Learner, Prediction, Scores, Task, TaskSpec, device_of
 
 _PIXELS_A_PASS = {"cpu": 600_000, "cuda": 12_000_000}  # a CPU is fastest within its cache
 _IMAGES_A_LOAD = 32
-_IMAGES_MEASURED = 1000
 
 
 class Detection(Task):
@@ -48,6 +47,8 @@ class Detection(Task):
         self.spec = spec
         self.settings = DetectorSettings.parse(spec.model, "model")
         self.training = DetectorTraining.parse(spec.training, "training")
+        # Not a method: that cycle would keep the images in memory long after the run.
+        self._resize = partial(_resized, self.settings)
         self.images = ImageStore(self._resize)
         self._stems = Stems()
         if not spec.classes:
@@ -148,22 +149,15 @@ class Detection(Task):
     def draw(self, image: Tensor, prediction: Prediction) -> Any:
         return draw_detections(image, prediction, self.spec.classes)
 
-    def _scale(self, *sides: int) -> float:
-        return min(self.settings.short_side / min(sides), self.settings.long_side / max(sides))
-
-    def _resize(self, image: Tensor) -> Tensor:
-        return resize(image, self._scale(*image.shape[1:])).contiguous()
-
     def _window_for(self, samples: Sequence[BoxSample]) -> tuple[int, ...]:
         """Grown to hold each class's median box, which training would otherwise never see whole."""
-        sizes = defaultdict(list)
-        for sample in samples[:: len(samples) // _IMAGES_MEASURED + 1]:
-            boxes, labels = sample.boxes[~sample.crowd], sample.labels[~sample.crowd]
-            scale = self._scale(sample.width, sample.height) * self.training.zoom[1]
-            for label, size in zip(labels, (boxes[:, 2:] - boxes[:, :2]) * scale, strict=True):
-                sizes[label].append(size)
-        window = np.array(self.training.window)
-        grown = np.max([window, *(np.median(found, 0) for found in sizes.values())], 0)
+        if not any(window := self.training.window):
+            return window
+        boxes = np.concatenate([s.boxes * self.settings.scale(s.width, s.height) for s in samples])
+        counted = ~np.concatenate([sample.crowd for sample in samples])
+        labels = np.concatenate([sample.labels for sample in samples])[counted]
+        sizes = (boxes[counted, 2:] - boxes[counted, :2]) * self.training.zoom[1]
+        grown = np.max([window, *(np.median(sizes[labels == k], 0) for k in np.unique(labels))], 0)
         return tuple(np.where(window, np.ceil(grown), 0).astype(int).tolist())
 
     def _detect(
@@ -184,6 +178,10 @@ class Detection(Task):
                     real = labels[row] != PADDING
                     scale = np.tile(np.divide(size, (width, height)), 2)
                     yield Found(boxes[row, real] * scale, labels[row, real], scores[row, real])
+
+
+def _resized(settings: DetectorSettings, image: Tensor) -> Tensor:
+    return resize(image, settings.scale(*image.shape[1:])).contiguous()
 
 
 TASK = Detection

@@ -70,18 +70,19 @@ class RobustLearner(Learner):
     @contextlib.contextmanager
     def _adding(self, changes: list[Tensor]) -> Iterator[None]:
         """Add `changes[n]` to the input of the n-th pass that trains. Missing ones start at 0."""
-        passes = itertools.count()
+        passes, student = itertools.count(), self._backbone
 
         def add(backbone: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            # A teacher that is copied from the model meanwhile inherits this hook.
-            if backbone is not self._backbone or not torch.is_grad_enabled():
+            # A teacher that is copied from the model meanwhile inherits this hook. If the hook
+            # held `self`, that cycle would keep every round's teacher in memory.
+            if backbone is not student or not torch.is_grad_enabled():
                 return inputs
             (pixels, *others), number = inputs, next(passes)
             if number == len(changes):
                 changes.append(torch.zeros_like(pixels, dtype=torch.float32, requires_grad=True))
             return (pixels + changes[number]).clamp(0, WHITE), *others
 
-        with self._backbone.register_forward_pre_hook(add):
+        with student.register_forward_pre_hook(add):
             yield
 
     @contextlib.contextmanager

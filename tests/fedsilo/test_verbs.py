@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import subprocess
@@ -7,8 +8,10 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torch import nn
 
 import fedsilo
+from data.images import ImageStore
 from fedsilo import UserError
 from fedsilo.tables import print_final_scores
 from tests.support import processes
@@ -133,6 +136,25 @@ def test_the_seed_decides_the_weights(detection_experiment, tmp_path):
         fedsilo.run(detection_experiment, tmp_path / name, {"seed": seed}, in_process=True)
     assert same_weights(tmp_path / "a", tmp_path / "b")
     assert not same_weights(tmp_path / "a", tmp_path / "c")
+
+
+@pytest.mark.parametrize("task", ["detection", "captioning"])
+def test_a_finished_run_frees_its_images_and_models_at_once(task, request, tmp_path):
+    """A site or a comparison goes on to many runs, and the collector seldom comes by."""
+    experiment = request.getfixturevalue(f"{task}_experiment")
+
+    def alive():
+        return {id(o) for o in gc.get_objects() if issubclass(type(o), ImageStore | nn.Module)}
+
+    fedsilo.run(experiment, tmp_path / "imports", {"rounds": 1}, in_process=True)
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        fedsilo.run(experiment, tmp_path / "run", {"training.robust-budget": 0.01}, in_process=True)
+        assert alive() <= before
+    finally:
+        gc.enable()
 
 
 def test_a_finished_or_foreign_folder_is_never_overwritten(detection_experiment, tmp_path):

@@ -237,7 +237,9 @@ def test_the_window_grows_for_a_rare_class_of_large_objects(window, expected):
     boxes = np.array([(0, 0, 20, 20)] * 5 + [(100, 10, 160, 170)], np.float32)
     labels = np.array([0] * 5 + [1])
     twice_as_large = BoxSample(Path("x.png"), "x", 256, 192, boxes, labels, labels < 0)
-    assert task.learner(task.build(), Dataset([twice_as_large])).training.window == expected
+    empty = BoxSample(Path("y.png"), "y", 256, 192, boxes[:0], labels[:0], labels[:0] < 0)
+    train = Dataset([empty, twice_as_large, *[empty] * 3000])
+    assert task.learner(task.build(), train).training.window == expected
 
 
 def test_a_window_holds_an_object_and_forgets_those_outside_it():
