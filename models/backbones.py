@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fedsilo_core.errors import UserError, unknown_name
 from models.backbone_weights import load_weights
-from models.depthwise import speed_up_depthwise
+from models.quick_layers import speed_up
 from models.stems import Stems
 
 _PROBE_SIZE = (96, 128)
@@ -47,7 +47,7 @@ class Backbone(nn.Module):
         frozen = [stride for stride in stage_of if stride <= min(frozen_stride, max(strides))]
         stages = sorted({stage_of[stride] for stride in [*strides, *frozen[-1:]]})
         self.body = _create(name, stages, pretrained, weights)
-        speed_up_depthwise(self.body)
+        speed_up(self.body)
         self.strides = tuple(strides)
         self.live_statistics = live_statistics
         self.stems: Stems | None = None
