@@ -114,13 +114,12 @@ class DetectorTraining(TrainingSettings):
         return 1 / max(self.steps(self.teacher_span), 1)
 
 
-_PUBLISHED_TEACHER = {
+_PUBLISHED_VIEWS = {
     "window": [0, 0],
     "colours": 1.0,
     "blur": 0.5,
     "restyle": 0.0,
     "target-mask": 0.0,
-    "target-background": False,
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
@@ -144,7 +143,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "nms-iou": [0.5, 0.4],
         },
         "training": {
-            **_PUBLISHED_TEACHER,
+            **_PUBLISHED_VIEWS,
             "optimizer": "adamw",
             "learning-rate": 3e-3,
             "decay": "cosine",
@@ -178,7 +177,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "nms-iou": [0.5, 0.5],
         },
         "training": {
-            **_PUBLISHED_TEACHER,
+            **_PUBLISHED_VIEWS,
             "optimizer": "sgd",
             "learning-rate": 0.016,
             "momentum": 0.9,
@@ -191,6 +190,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "regions-sampled": 512,
             "balanced-sampling": False,
             "anchor-iou": [0.3, 0.7],
+            "target-background": False,
             "source-views": "both",
             "zoom": [0.5, 1],
             "solarise": 0.2,

@@ -151,7 +151,7 @@ class Detection(Task):
 
     def _window_for(self, samples: Sequence[BoxSample]) -> tuple[int, ...]:
         """Grown to hold each class's median box, which training would otherwise never see whole."""
-        if not any(window := self.training.window):
+        if not any(window := self.training.window) or not samples:
             return window
         boxes = np.concatenate([s.boxes * self.settings.scale(s.width, s.height) for s in samples])
         counted = ~np.concatenate([sample.crowd for sample in samples])

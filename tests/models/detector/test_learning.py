@@ -91,11 +91,12 @@ def test_losses_and_gradients_are_finite(adaptation, case, device):
     )
     assert set(losses) == SUPERVISED | {f"target_{name}" for name in on_target}
     if case == "no pseudo-labels" and adaptation == "probabilistic-teacher":
-        assert all(losses[f"target_{name}"] == 0 for name in SUPERVISED)
+        assert losses["target_rpn_box"] == losses["target_roi_box"] == 0
 
 
 def test_teacher_losses_equal_the_plain_formulas():
-    task = make_task(training={"regions-sampled": 60, "anchor-iou": [0.3, 0.7]})
+    published = {"target-background": False, "anchor-iou": [0.3, 0.7]}
+    task = make_task(training={"regions-sampled": 60} | published)
     model = task.build()
     scan, _ = scan_of(model, make_batch())
     logits = torch.tensor([[2.0, 0, 0], [0, 1, 0.5], [0, 0, 1.5]]).expand(2, 3, 3)
@@ -149,7 +150,7 @@ def test_what_the_teacher_does_not_detect(background):
 
 @pytest.mark.parametrize(("logits", "teaches"), [([2.0, 0, 0], True), ([0.0, 0, 2], False)])
 def test_a_doubted_detection_is_not_taught_as_background(logits, teaches):
-    task = make_task(training={"target-background": True})
+    task = make_task()
     model = task.build()
     scan, _ = scan_of(model, make_batch())
     boxes, labels = scan.anchors.boxes[500].expand(2, 1, 4), torch.zeros(2, 1, dtype=torch.long)
