@@ -14,7 +14,7 @@ from typing import Any
 import tomli_w
 
 import fedsilo
-from benchmarks.timing import mean_and_spread
+from benchmarks.timing import mean_and_spread, results_of
 
 LABORATORIES = ("bccd", "pbc", "raabin")
 QUICK = {
@@ -23,14 +23,12 @@ QUICK = {
     "report.cross-site": False,
     "report.samples": 0,
 }
+PUBLISHED = {"training.restyle": 0, "training.target-mask": 0, "training.target-background": False}
 
 
 def show(name: str, experiment: Path, out: Path, settings: dict[str, Any], **options: Any) -> None:
-    done = fedsilo.compare(experiment, {}, out, QUICK | settings, **options)
-    if done.failed:
-        raise SystemExit(f"a run in {out} failed: {done.failed[0]['error']}")
     found = defaultdict(list)
-    for run in done.results:
+    for run in results_of(fedsilo.compare(experiment, {}, out, QUICK | settings, **options)):
         found[run["baseline"] or name].append(run["score"])
     for arm, scores in found.items():
         seeds = ", ".join(f"{score:.1f}" for score in scores)
@@ -65,6 +63,7 @@ def main() -> None:
     if options.only != "cells":
         street, out = shared / "experiments/street.toml", options.out / "day"
         show("no adaptation", street, out / "none", {"adaptation": "none"}, seeds=seeds)
+        show("the published losses", street, out / "published", PUBLISHED, seeds=seeds)
         show("the default", street, out / "default", {}, seeds=seeds, baselines=True)
     for target in LABORATORIES * (options.only != "street"):
         cells = cells_with_target(target, shared, out := options.out / target)

@@ -19,7 +19,7 @@ import tomli_w
 
 import fedsilo
 from benchmarks.labeller import HEADINGS, Report, read_collection
-from benchmarks.timing import mean_and_spread
+from benchmarks.timing import mean_and_spread, results_of
 from data.synthetic.chest import Finding
 from data.synthetic.phantoms import SITES, TARGET, Study, write_table
 from fedsilo_core.seeds import generator
@@ -41,16 +41,15 @@ DRAWN = {
     "opacity": ("consolidation", None, "emergency"),
     "granuloma": ("nodule", "small", "screening"),
 }
-LOCAL_STEPS = 70
 EXPERIMENT = {
     "task": "captioning",
     "preset": "tiny",
     "rounds": 10,
-    "local-steps": LOCAL_STEPS,
+    "local-steps": 70,
     "model": {"max-tokens": 64},
-    "training": {"learning-rate": 2e-3, "finding-weight": 10},
+    "training": {"optimizer": "muon", "learning-rate": 2e-3, "finding-weight": 10},
     "resources": {"cpus-per-client": 1},
-    "report": {"cross-site": False, "samples": 0},
+    "report": {"score-every": 1000, "cross-site": False, "samples": 0},
     "sites": {site: {part: f"{site}/{part}.csv" for part in ("train", "val")} for site in SITES},
 }
 COLUMNS = ("finding_f1", "finding_f1_shuffled", "drawn_f1", "cider", "bleu4")
@@ -96,22 +95,15 @@ def train(experiment: Path, seeds: int) -> dict[str, list[Path]]:
     def compare(name: str, settings: dict, **how: Any) -> Iterator[tuple[dict, Path]]:
         folder = experiment.with_name(name)
         done = fedsilo.compare(experiment, out=folder, settings=settings, in_process=True, **how)
-        if done.failed:
-            raise SystemExit(f"a run in {folder} failed: {done.failed[0]['error']}")
-        return ((row, folder / row["folder"]) for row in done.results)
+        return ((row, folder / row["folder"]) for row in results_of(done))
 
     runs = defaultdict(list)
     for row, run in compare("baselines", {}, seeds=seeds, baselines=True):
         runs[row["baseline"] or "federated"].append(run)
     for _, run in compare("no-contrast", {"model.normals": "none"}, seeds=seeds):
         runs["federated, no Contrastive Attention"].append(run)
-    # The rest have one seed, to save time.
     for _, run in compare("no-weight", {"training.finding-weight": 1}, seeds=1):
         runs["federated, no `finding-weight`"].append(run)
-    for site in (None, *SITES):
-        longer = {"local-steps": 3 * LOCAL_STEPS} | ({"trainers": [site]} if site else {})
-        for _, run in compare(f"{site or 'federated'}-longer", longer, seeds=1):
-            runs[f"{site} alone, 3× the steps" if site else "federated, 3× the steps"].append(run)
     return runs
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -49,6 +49,13 @@ class Timer:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
         return self.clock()
+
+
+def results_of(comparison: Any) -> list[dict[str, Any]]:
+    """A table without its failed runs would mislead."""
+    if comparison.failed:
+        raise SystemExit(f"a run failed: {comparison.failed[0]['error']}")
+    return comparison.results
 
 
 def print_rows(rows: Iterable[Row]) -> None:
