@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fedsilo_core.settings import Count, NonNegative, Positive, Settings, Share, UserPath
-from models.training import TrainingSettings
+from models.training import Optimizer, TrainingSettings
 
 
 class CaptionerSettings(Settings):
@@ -88,6 +88,7 @@ class CaptionerSettings(Settings):
 
 
 class CaptionerTraining(TrainingSettings):
+    optimizer: Optimizer = "muon"
     learning_rate: Positive = 5e-4
     clip_norm: NonNegative = 1.0
     backbone_rate: Positive = 0.1
@@ -125,6 +126,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "max-tokens": 80,
         },
         "training": {
+            "optimizer": "adamw",
             "learning-rate": 4e-3,
             "backbone-rate": 1.0,
             "label-smoothing": 0.0,
