@@ -6,6 +6,7 @@ Every arm has the same steps and initial models. The same command continues in O
 """
 
 import argparse
+import json
 import tomllib
 from collections import defaultdict
 from pathlib import Path
@@ -29,10 +30,12 @@ PUBLISHED = {"training.restyle": 0, "training.target-mask": 0, "training.target-
 def show(name: str, experiment: Path, out: Path, settings: dict[str, Any], **options: Any) -> None:
     found = defaultdict(list)
     for run in results_of(fedsilo.compare(experiment, {}, out, QUICK | settings, **options)):
-        found[run["baseline"] or name].append(run["score"])
-    for arm, scores in found.items():
-        seeds = ", ".join(f"{score:.1f}" for score in scores)
-        print(f"| {out.parent.name} | {arm} | {mean_and_spread(scores)} | {seeds} |", flush=True)
+        summary = json.loads((out / run["folder"] / "summary.json").read_text())
+        found[run["baseline"] or name].append(summary["final"]["target"])
+    for arm, seeds in found.items():
+        means = (mean_and_spread([seed[key] for seed in seeds]) for key in ("ap50", "ap50_voc"))
+        each = ", ".join(f"{seed['ap50']:.1f}" for seed in seeds)
+        print(f"| {out.parent.name} | {arm} | {' | '.join(means)} | {each} |", flush=True)
 
 
 def cells_with_target(target: str, shared: Path, out: Path) -> Path:
@@ -59,7 +62,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     shared, seeds = options.shared.resolve(), options.seeds
-    print("| Target | Arm | `ap50` | By seed |\n|---|---|---|---|")
+    print("| Target | Arm | `ap50` | `ap50_voc` | By seed |\n|---|---|---|---|---|")
     if options.only != "cells":
         street, out = shared / "experiments/street.toml", options.out / "day"
         show("no adaptation", street, out / "none", {"adaptation": "none"}, seeds=seeds)

@@ -135,7 +135,7 @@ def main() -> None:
     experiment = options.out / "experiment.toml"
     if not experiment.exists():
         write(places, options.out)
-        experiment.write_text(tomli_w.dumps(EXPERIMENT))
+    experiment.write_text(tomli_w.dumps(EXPERIMENT))
     arms = train(experiment, options.seeds)
 
     print(f"| Arm | {' | '.join(f'`{column}`' for column in COLUMNS)} |")

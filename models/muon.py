@@ -2,7 +2,8 @@
 
 W ← W − η·s·√max(m, n)·UVᵀ, where UΣVᵀ is the momentum as an m × n matrix. The scale lets one rate
 serve AdamW too (Liu et al. 2025), which steps biases, norms and thin layers. PyTorch's own Muon
-takes neither those nor convolutions.
+takes neither those nor convolutions. Unlike the authors, we count wide embeddings and output layers
+as hidden.
 """
 
 import math

@@ -34,11 +34,9 @@ def gradients(task, site, precision="float32"):
     return model, forward
 
 
-@pytest.fixture(scope="module")
-def overfitted(make_captioning, clinic):
-    task = make_captioning(
-        {"layers": 1}, {"augment": 0.0, "bank-refresh": 10, "learning-rate": 4e-3}
-    )
+def overfit(make_captioning, clinic, width=32, training=()):
+    training = {"augment": 0.0, "bank-refresh": 10} | dict(training)
+    task = make_captioning({"layers": 1, "width": width}, training)
     model, (train, _) = task.build(), task.read_site(clinic)
     samples = train.samples[:4]
     learner = task.learner(model.train(), train)
@@ -51,10 +49,18 @@ def overfitted(make_captioning, clinic):
     return task, model.eval(), samples
 
 
-def test_four_images_are_overfitted_into_four_reports(overfitted):
-    task, model, samples = overfitted
-    predictions = task.predict(model, (read_image(sample.path) for sample in samples))
-    assert [p["report"] for p in predictions] == [sample.report for sample in samples]
+@pytest.fixture(scope="module")
+def overfitted(make_captioning, clinic):
+    return overfit(make_captioning, clinic)
+
+
+def test_four_images_are_overfitted_into_four_reports(overfitted, make_captioning, clinic):
+    default = Captioning.Training()
+    as_small = {"optimizer": default.optimizer, "learning-rate": default.learning_rate}
+    by_default = overfit(make_captioning, clinic, 64, as_small)  # Muon skips thinner layers
+    for task, model, samples in (overfitted, by_default):
+        predictions = task.predict(model, (read_image(sample.path) for sample in samples))
+        assert [p["report"] for p in predictions] == [sample.report for sample in samples]
 
 
 def test_scores_do_not_depend_on_batch_size(overfitted, clinic, monkeypatch):
