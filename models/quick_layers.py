@@ -14,7 +14,7 @@ def speed_up(network: nn.Module) -> None:
         if depthwise and (layer.stride != (1, 1) or layer.kernel_size != (3, 3)):
             layer.__class__ = _Depthwise
         elif type(layer) is GELU:
-            layer.__class__ = _Gelu
+            layer.__class__ = _Gelu  # type: ignore[assignment]
 
 
 class _Depthwise(nn.Conv2d):

@@ -157,7 +157,8 @@ class Detection(Task):
         counted = ~np.concatenate([sample.crowd for sample in samples])
         labels = np.concatenate([sample.labels for sample in samples])[counted]
         sizes = (boxes[counted, 2:] - boxes[counted, :2]) * self.training.zoom[1]
-        grown = np.max([window, *(np.median(sizes[labels == k], 0) for k in np.unique(labels))], 0)
+        medians = [np.median(sizes[labels == label], 0) for label in np.unique(labels)]
+        grown = np.max([np.array(window), *medians], 0)
         return tuple(np.where(window, np.ceil(grown), 0).astype(int).tolist())
 
     def _detect(
