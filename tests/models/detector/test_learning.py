@@ -71,8 +71,9 @@ def test_other_timm_backbones_train(backbone):
 
 @pytest.mark.parametrize("adaptation", ["none", "unbiased-teacher", "probabilistic-teacher"])
 @pytest.mark.parametrize("case", ["usual", "no boxes", "no pseudo-labels", "v=0", "v=1"])
-def test_losses_and_gradients_are_finite(adaptation, case, device):
-    task = make_task(adaptation, training={"source-views": "both"})
+@pytest.mark.parametrize("background", [True, False])
+def test_losses_and_gradients_are_finite(adaptation, case, background, device):
+    task = make_task(adaptation, training={"source-views": "both", "target-background": background})
     model = task.build().to(device)
     with torch.no_grad():
         if case == "no pseudo-labels":
@@ -91,7 +92,8 @@ def test_losses_and_gradients_are_finite(adaptation, case, device):
     )
     assert set(losses) == SUPERVISED | {f"target_{name}" for name in on_target}
     if case == "no pseudo-labels" and adaptation == "probabilistic-teacher":
-        assert losses["target_rpn_box"] == losses["target_roi_box"] == 0
+        silent = {"rpn_box", "roi_box"} if background else SUPERVISED
+        assert all(losses[f"target_{name}"] == 0 for name in silent)
 
 
 def test_teacher_losses_equal_the_plain_formulas():
